@@ -1,0 +1,73 @@
+"""The raw columns that a model reads. Plain data, shared by training, exports and clients."""
+
+import dataclasses
+import json
+import keyword
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+Kind = Literal["categorical", "numeric", "time", "multi", "weighted"]
+TimeFormat = Literal["", "seconds", "milliseconds", "microseconds", "nanoseconds", "YYMMDDHH"]
+
+OUTPUT = "ctr"
+SERVING_SIGNATURE = "serving_default"
+EXAMPLES_SIGNATURE = "examples"
+COLUMNS_SIGNATURE = "columns"
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One input column.
+
+    Attributes:
+        name: The column's name in the log.
+        kind: An id, a quantity, a timestamp, a list of ids, or a list of `id:value` tokens.
+        dtype: What the served model takes. Missing is `""` or NaN.
+        separator: What stands between the tokens of a list.
+        time_format: How the log writes a timestamp as a number; `""` for dates and ISO text.
+        whole: Its ids are whole numbers, so `"7.0"` is `"7"` even in a string input.
+    """
+
+    name: str
+    kind: Kind
+    dtype: Literal["string", "float64"]
+    separator: str = ""
+    time_format: TimeFormat = ""
+    whole: bool = False
+
+
+def input_names(columns: Sequence[Column]) -> list[str]:
+    """Names each column's serving input: its own name wherever TensorFlow accepts that."""
+    taken = {column.name for column in columns}
+    names = []
+    for position, column in enumerate(columns):
+        name = column.name
+        if not _is_input_name(name):
+            name = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_") or f"column_{position}"
+            name = name if name[0].isalpha() else f"column_{name}"
+            while name in taken or not _is_input_name(name):
+                name += "_"
+            taken.add(name)
+        names.append(name)
+    return names
+
+
+def _is_input_name(name: str) -> bool:
+    reserved = keyword.iskeyword(name) or name == "self"
+    return re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) is not None and not reserved
+
+
+def describe_inputs(columns: Sequence[Column]) -> str:
+    """The JSON that an export carries: an object from each input's name to its column."""
+    described = zip(input_names(columns), map(dataclasses.asdict, columns), strict=True)
+    return json.dumps(dict(described), indent=1)
+
+
+def parse_inputs(description: str) -> dict[str, Column]:
+    """Reads `describe_inputs`, passing over attributes that a later release adds."""
+    known = [field.name for field in dataclasses.fields(Column)]
+    return {
+        name: Column(**{key: column[key] for key in known if key in column})
+        for name, column in json.loads(description).items()
+    }
