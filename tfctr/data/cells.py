@@ -5,6 +5,9 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
+# Joins the items of a native list. Text does not hold it, and trimming leaves it alone.
+LIST_MARK = "\x1f"
+
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
@@ -14,31 +17,73 @@ class Cells:
         values: The distinct cells as text, with `""` for missing and no nulls. A value may stand
             twice, or belong to no row.
         codes: For each row, the position of its cell in `values`.
+        decimal_comma: The file's dialect says that `1,234` is a fraction.
     """
 
     values: pa.StringArray
     codes: np.ndarray
+    decimal_comma: bool = False
+
+    def used(self) -> np.ndarray:
+        """A mask of the values that belong to a row."""
+        mask = np.zeros(len(self.values), bool)
+        mask[self.codes] = True
+        return mask
+
+    def text(self, row: int) -> str:
+        """One row's cell."""
+        return self.values[int(self.codes[row])].as_py()
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """The rows at these positions, or under this mask."""
+        return dataclasses.replace(self, codes=self.codes[rows])
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of one source."""
+    """Consecutive rows of a log.
+
+    Attributes:
+        cells: Each column by name.
+        source: The file or table that the first row came from.
+        row_numbers: Each row's number there, from 1. A text file's header and blank rows count.
+        sources: Each row's file, where small files were joined into one batch.
+    """
 
     cells: dict[str, Cells]
     source: str
     row_numbers: np.ndarray
+    sources: Cells | None = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
     def place(self, row: int) -> str:
         """Where a row stands, for an error message."""
-        return f"{self.source}, row {self.row_numbers[row]}"
+        source = self.sources.text(row) if self.sources else self.source
+        return f"{source}, row {self.row_numbers[row]}"
+
+    def cite(self, name: str, values: np.ndarray) -> str | None:
+        """Begins a message about the first row whose cell is under this mask of values, if any."""
+        if not values.any():
+            return None
+        rows = np.flatnonzero(values[self.cells[name].codes])
+        if not len(rows):
+            return None
+        text = self.cells[name].text(rows[0])
+        found = f"holds {quote(text)}" if text else "is empty"
+        return f"{self.place(rows[0])}: column {name!r} {found}"
 
     def take(self, rows: np.ndarray) -> "Batch":
         """The rows at these positions, or under this mask."""
-        cells = {
-            name: dataclasses.replace(column, codes=column.codes[rows])
-            for name, column in self.cells.items()
-        }
-        return dataclasses.replace(self, cells=cells, row_numbers=self.row_numbers[rows])
+        return dataclasses.replace(
+            self,
+            cells={name: column.take(rows) for name, column in self.cells.items()},
+            row_numbers=self.row_numbers[rows],
+            sources=self.sources and self.sources.take(rows),
+        )
+
+
+def quote(text: str) -> str:
+    """A value as messages show it: on one line, and short."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

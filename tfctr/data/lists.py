@@ -1,0 +1,56 @@
+"""Tells delimited lists from other text that happens to hold a delimiter."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.data.numbers import matches
+
+SEPARATORS = "|^;,"
+
+_MIN_SHARE_OF_LISTS = 0.05
+_MAX_SHARE_OF_PROSE = 0.05
+# URLs, user agents, JSON and sentences.
+_PROSE = r'://|^/|^www\.|[?&]\w+=|/\d[\d.]* \(|^[\[{]|"|[^|^;,]{48}|( [^ |^;,]+){5}|[.!?]$'
+
+
+def split_tokens(cells: pa.StringArray, separator: str) -> pa.StringArray:
+    """The tokens of all these lists, trimmed, without empty ones."""
+    tokens = pc.ascii_trim_whitespace(pc.split_pattern(cells, separator).flatten())
+    return tokens.filter(pc.not_equal(tokens, ""))
+
+
+def find_separator(cells: pa.StringArray) -> str:
+    """The separator of distinct, non-empty cells that are clearly lists, or else `""`."""
+    if not len(cells) or matches(cells, _PROSE).mean() > _MAX_SHARE_OF_PROSE:
+        return ""
+    return next((mark for mark in SEPARATORS if _are_lists(cells, mark)), "")
+
+
+def commonest_separator(cells: pa.StringArray) -> str:
+    """The likeliest separator of cells that are known to be lists."""
+    counts = [pc.sum(pc.match_substring(cells, mark)).as_py() or 0 for mark in SEPARATORS]
+    if not any(counts) and matches(cells, " ").any():
+        return " "
+    return find_separator(cells) or SEPARATORS[int(np.argmax(counts))]
+
+
+def _are_lists(cells: pa.StringArray, separator: str) -> bool:
+    lists = pc.split_pattern(pc.utf8_trim(cells, separator), separator)
+    lengths = pc.list_value_length(lists).to_numpy()
+    if (lengths > 1).sum() < 2 or (lengths > 1).mean() < _MIN_SHARE_OF_LISTS:
+        return False
+    tokens = pc.ascii_trim_whitespace(lists.flatten())
+    varied = len(np.unique(lengths))
+    # Ids from a large catalogue need not recur in a small log.
+    if varied > 2 and matches(tokens, r"^[A-Za-z_]*\d+$").all():
+        return True
+    # A list's items turn up at any position, while "Paris, France" keeps each in its place.
+    codes = tokens.dictionary_encode().indices.to_numpy()
+    first = np.zeros(len(codes), bool)
+    first[np.cumsum(lengths) - lengths] = True
+    roaming = np.isin(codes[~first], codes[first]).mean()
+    if separator in "|^":
+        recurring = 1 - (codes.max() + 1) / len(codes)
+        return bool(roaming >= 0.2 or (varied > 2 and recurring >= 0.2))
+    return bool(roaming >= 0.5 and varied > 1)

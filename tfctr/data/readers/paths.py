@@ -1,0 +1,117 @@
+"""Finds the files that a user named, and what their names say about them."""
+
+import glob
+import os
+import re
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfctr.errors import InputError
+
+FORMAT_SUFFIXES = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+    ".parq": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".ffm": "libffm",
+    ".libffm": "libffm",
+    ".svm": "libsvm",
+    ".libsvm": "libsvm",
+    ".libfm": "libfm",
+    ".tfrecord": "tfrecord",
+    ".tfrecords": "tfrecord",
+    ".tfrec": "tfrecord",
+}
+_COMPRESSION_SUFFIXES = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".bz2": "bz2",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".lz4": "lz4",
+    ".xz": "xz",
+    ".zip": "zip",
+}
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def split_suffixes(path: Path) -> tuple[str, str]:
+    """The suffix that names a file's format, and its compression. Either may be `""`."""
+    compression = _COMPRESSION_SUFFIXES.get(path.suffix.lower(), "")
+    return Path(path.stem if compression else path.name).suffix.lower(), compression
+
+
+def find_files(
+    sources: Sequence[str | os.PathLike[str]],
+) -> Iterator[tuple[Path, dict[str, str] | None]]:
+    """Each file in order and, if it was found in a folder, the `key=value` folders above it."""
+    for source in sources:
+        for path in _expand(os.fspath(source)):
+            if path.is_dir():
+                yield from ((file, _partition(file.relative_to(path))) for file in _walk(path))
+            elif path.is_file():
+                yield path, None
+            else:
+                raise InputError(
+                    f"{path} is not a regular file, and a log is read more than once. "
+                    "Save it to a file first."
+                )
+
+
+def _expand(source: str) -> list[Path]:
+    if "://" in source:
+        raise InputError(f"{source} is a URL. Download or mount it, and give the local path.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    if source and os.path.exists(path):  # noqa: PTH110 (Path's raises for an overlong name)
+        return [path]
+    found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if "**" in source:
+        found = [file for file in found if not file.is_dir()]
+    found = [file for file in found if source and not _is_bookkeeping(file.name)]
+    if not found:
+        problem = "matches no file" if re.search(r"[*?[]", source) else "does not exist"
+        raise InputError(f"{source or repr(source)} {problem}. Check the path.")
+    return sorted(found, key=_natural_order)
+
+
+def _walk(folder: Path) -> list[Path]:
+    files = []
+    for parent, folders, names in os.walk(folder, _refuse_unreadable, followlinks=True):
+        if "_delta_log" in folders:
+            raise InputError(
+                f"{parent} is a Delta table, whose files include deleted rows. "
+                "Export it as plain Parquet."
+            )
+        folders[:] = [name for name in folders if not _is_bookkeeping(name)]
+        files += [Path(parent, name) for name in names if not _is_bookkeeping(name)]
+    files = [file for file in files if not file.name.upper().startswith(("README", "LICENSE"))]
+    if not files:
+        raise InputError(f"{folder} holds no data files. Check the path.")
+    return sorted(files, key=_natural_order)
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename} cannot be read: {error.strerror}.")
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    """Puts day_2 before day_10."""
+    pieces = re.split(r"([0-9]+)", str(path))
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+
+def _partition(path: Path) -> dict[str, str]:
+    pairs = [folder.split("=", 1) for folder in path.parent.parts if "=" in folder[1:]]
+    return {
+        key: "" if value == _NULL_PARTITION else urllib.parse.unquote(value).strip()
+        for key, value in pairs
+    }
