@@ -1,0 +1,244 @@
+"""The one interface of both clients."""
+
+import dataclasses
+import math
+import random
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from tfctr.client import ranking
+from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
+from tfctr.client.feeds import feed_blocks, shared_feeds
+from tfctr.client.protocol import (
+    DEFAULT_MAX_BATCH_SIZE,
+    TOO_MANY_ROWS,
+    UNEQUAL_LENGTHS,
+    ServingError,
+)
+from tfctr.errors import InputError
+from tfctr.schema import COLUMNS_SIGNATURE, OUTPUT, SERVING_SIGNATURE, Column, parse_inputs
+
+RECHECK_SECONDS = 1.0
+FIRST_BACKOFF_SECONDS = 0.1
+
+Answer = TypeVar("Answer")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Version:
+    """A served version and the column behind each of its inputs."""
+
+    target: Target
+    inputs: dict[str, Column]
+
+
+class Client:
+    """Scores raw rows with a served model. Threads may share one client.
+
+    Args:
+        address: The server's `HOST:PORT`. `RestClient` also takes a URL.
+        model: The model's name on the server.
+        version: A version's number. By default the newest answers.
+        label: A version's label, such as `"canary"`.
+        timeout: The seconds that each request may take, with its retries.
+        retries: How often a request is repeated while the server is unavailable.
+        max_rows: The most rows in one request. Larger tables are split.
+        tls: `True` to encrypt and trust the default authorities, or a `Tls`.
+        headers: Sent with each request, such as a proxy's `authorization`.
+    """
+
+    connection_type: ClassVar[type[Connection]]
+
+    def __init__(
+        self,
+        address: str,
+        model: str,
+        *,
+        version: int | None = None,
+        label: str | None = None,
+        timeout: float = 10.0,
+        retries: int = 2,
+        max_rows: int = DEFAULT_MAX_BATCH_SIZE,
+        tls: bool | Tls = False,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        if version is not None and label is not None:
+            raise InputError("give a version or a label, not both")
+        if not 0 < timeout < math.inf:
+            raise InputError(f"timeout must be a positive number of seconds, got {timeout!r}")
+        self._target = Target(
+            model, version if version is None else _count("version", version), label
+        )
+        self._timeout = timeout
+        self._retries = _count("retries", retries)
+        self._max_rows = _count("max_rows", max_rows, least=1)
+        self._server_broadcasts = True
+        self._known: _Version | None = None
+        self._recheck_at = -math.inf
+        files = Tls() if tls is True else tls or None
+        self._connection = self.connection_type(address, files, headers or {})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @property
+    def columns(self) -> list[Column]:
+        """The raw columns that the served version reads."""
+        return list(self._learn().inputs.values())
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """Each row's click probability, as float32 and in order. Extra columns are ignored.
+
+        Args:
+            rows: A DataFrame, a list of dicts, a dict of columns, or a dict that is one row.
+        """
+        return self._score(rows, context={})
+
+    def rank(
+        self, context: Any, candidates: Any, bid: Any = None, top: int | None = None
+    ) -> pd.DataFrame:
+        """The candidates, best first, with a column `ctr`, and `score` if there are bids.
+
+        Args:
+            context: One row with what all candidates share, such as the user's columns.
+            candidates: A table with the other columns. Where both have one, this one counts.
+            bid: A column of `candidates`, or one number for each. `score` is ctr × bid.
+            top: How many to return. Ties keep their order.
+        """
+        table = ranking.candidate_table(candidates)
+        bids = None if bid is None else ranking.bids_of(table, bid)
+        top = None if top is None else _count("top", top)
+        shared = ranking.context_row(context, without=table.columns)
+        ctr = self._score(table, shared) if len(table) else np.empty(0, np.float32)
+        return ranking.best_first(table, ctr, bids, top)
+
+    def _score(self, rows: Any, context: Mapping[str, Any]) -> np.ndarray:
+        """Asks for the version whose inputs are known, so that a swap cannot change them unseen."""
+        known = self._known
+        if known is None or time.monotonic() > self._recheck_at:
+            known = self._learn()
+        try:
+            return self._score_with(known.target, known.inputs, rows, context)
+        except InputError:
+            if self._learn().inputs == known.inputs:
+                raise
+        except ServingError as error:
+            if error.code != "NOT_FOUND" or known.target == self._target:
+                raise
+        # This time any version may answer: replicas behind one address swap at different moments.
+        return self._score_with(self._target, self._learn().inputs, rows, context)
+
+    def _score_with(
+        self, target: Target, inputs: dict[str, Column], rows: Any, context: Mapping[str, Any]
+    ) -> np.ndarray:
+        shared = shared_feeds(context, inputs) if context else {}
+        varying = {name: column for name, column in inputs.items() if name not in shared}
+        if not varying:
+            names = [column.name for column in inputs.values()]
+            raise InputError(f"the candidates hold none of the model's columns, {names}")
+        scores = [np.empty(0, np.float32)]
+        for feeds in feed_blocks(rows, varying):
+            scores += self._score_block(target, feeds | shared, max(map(len, feeds.values())))
+        return np.concatenate(scores)
+
+    def _score_block(self, target: Target, feeds: Feeds, length: int) -> list[np.ndarray]:
+        """Sends requests of a size and shape that the server takes, learning from its refusals."""
+        scores, start = [], 0
+        while start < length:
+            count, broadcast = min(self._max_rows, length - start), self._server_broadcasts
+            part = feeds if length == 1 else _part(feeds, start, count, broadcast)
+            try:
+                answer = self._request(
+                    self._connection.predict, target, SERVING_SIGNATURE, part, OUTPUT
+                )
+            except ServingError as error:
+                limit = re.search(rf"{TOO_MANY_ROWS} (\d+)", str(error))
+                if broadcast and UNEQUAL_LENGTHS in str(error):
+                    self._server_broadcasts = False
+                elif limit and 0 < int(limit[1]) < count:
+                    self._max_rows = int(limit[1])
+                else:
+                    raise
+                continue
+            scores.append(np.array(answer, np.float32).ravel())
+            if len(scores[-1]) != count:
+                raise ServingError(f"{count} rows got {len(scores[-1])} scores", "INTERNAL")
+            start += count
+        return scores
+
+    def _learn(self) -> _Version:
+        metadata = self._request(self._connection.metadata, self._target)
+        target = Target(self._target.model, metadata.version)
+        known = self._known
+        if known is None or known.target != target:
+            known = self._known = _Version(target, self._inputs(metadata))
+        self._recheck_at = time.monotonic() + RECHECK_SECONDS
+        return known
+
+    def _inputs(self, metadata: Metadata) -> dict[str, Column]:
+        if COLUMNS_SIGNATURE in metadata.signatures:
+            (description,) = self._request(
+                self._connection.predict,
+                self._target,
+                COLUMNS_SIGNATURE,
+                {"request": [""]},
+                "columns",
+            )
+            return parse_inputs(description)
+        dtypes = metadata.signatures.get(SERVING_SIGNATURE)
+        if not dtypes:
+            raise ServingError(
+                f"the model has no {SERVING_SIGNATURE} inputs", "FAILED_PRECONDITION"
+            )
+        return {name: _undescribed_column(name, dtypes[name]) for name in sorted(dtypes)}
+
+    def _request(self, call: Callable[..., Answer], *arguments: Any) -> Answer:
+        deadline = time.monotonic() + self._timeout
+        for attempt in range(self._retries):
+            try:
+                return call(*arguments, _seconds_until(deadline))
+            except ServingError as error:
+                pause = FIRST_BACKOFF_SECONDS * 2**attempt * random.uniform(0.5, 1.5)
+                if error.code != "UNAVAILABLE" or pause >= _seconds_until(deadline):
+                    raise
+            time.sleep(pause)
+        return call(*arguments, _seconds_until(deadline))
+
+
+def _part(feeds: Feeds, start: int, count: int, broadcast: bool) -> Feeds:
+    """`count` rows from `start`. A feed of one value is shared by all rows."""
+    copies = 1 if broadcast else count
+    return {
+        name: feed * copies if len(feed) == 1 else feed[start : start + count]
+        for name, feed in feeds.items()
+    }
+
+
+def _undescribed_column(name: str, dtype: str) -> Column:
+    if dtype == "DT_STRING":
+        return Column(name, "categorical", "string")
+    if dtype == "DT_DOUBLE":
+        return Column(name, "numeric", "float64")
+    message = f"inputs must be strings or float64, but {name!r} is {dtype}"
+    raise ServingError(message, "FAILED_PRECONDITION")
+
+
+def _seconds_until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0.001)
+
+
+def _count(name: str, value: Any, least: int = 0) -> int:
+    if not isinstance(value, int | np.integer) or not least <= value < 2**63:
+        raise InputError(f"{name} must be a whole number from {least}, got {value!r}")
+    return int(value)

@@ -1,0 +1,173 @@
+"""A caller's rows as the served model takes them.
+
+The log reader defines every conversion. Values that it would leave as they are skip it, because
+its Arrow calls take longer than a small request does.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfctr.data.numbers import EXACT_LIMIT
+from tfctr.data.readers import open_log
+from tfctr.data.times import numbers_to_seconds
+from tfctr.data.values import serving_values
+from tfctr.errors import InputError
+from tfctr.schema import Column
+
+# A longer frame is read in batches, so that it is never held whole as Python objects.
+MAX_LEAN_ROWS = 5000
+
+_PLAIN = frozenset({str, int, float, type(None)})
+
+
+def feed_blocks(rows: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, list]]:
+    """Consecutive blocks of rows by input name. A list of one value is shared by its block."""
+    if isinstance(rows, pd.Series):
+        yield shared_feeds(rows.to_dict(), inputs, required=True)
+    elif isinstance(rows, Mapping):
+        if _is_one_row(rows, inputs):
+            yield shared_feeds(rows, inputs, required=True)
+        else:
+            yield from _block_of_columns(rows, inputs)
+    elif isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
+        if rows:
+            yield from _block_of_columns(_columns_of_records(rows, inputs), inputs)
+    elif isinstance(rows, str | os.PathLike | list | tuple):
+        # The reader would open these as files.
+        raise InputError("rows must be a table, a dict or a list of dicts")
+    elif _is_small_frame(rows, inputs):
+        yield from _block_of_columns(rows, inputs)
+    else:
+        yield from read_blocks(rows, inputs)
+
+
+def shared_feeds(
+    row: Mapping[str, Any], inputs: Mapping[str, Column], required: bool = False
+) -> dict[str, list]:
+    """One value for each input that `row` has a cell for."""
+    feeds = {}
+    for name, column in inputs.items():
+        if column.name in row:
+            feeds[name] = _served([row[column.name]], column)
+        elif required:
+            raise _missing(row, inputs)
+    return feeds
+
+
+def read_blocks(table: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, list]]:
+    """Converts through the log reader."""
+    names = [column.name for column in inputs.values()]
+    for batch in open_log(table, expected=names).batches(names):
+        yield {
+            name: np.asarray(serving_values(batch, column))[batch.cells[column.name].codes].tolist()
+            for name, column in inputs.items()
+        }
+
+
+def already_served(values: list, column: Column) -> list | None:
+    """The values with missing ones filled in, or None if any of them needs the reader."""
+    feed: list = []
+    if column.dtype == "string":
+        if column.kind == "weighted":
+            return None
+        for value in values:
+            if type(value) is str and value.isprintable() and value == value.strip():
+                feed.append(value)
+            elif value is None or (type(value) is float and value != value):
+                feed.append("")
+            else:
+                return None
+        return feed
+    for value in values:
+        if (type(value) is float or type(value) is int) and not abs(value) >= EXACT_LIMIT:
+            feed.append(value)
+        elif value is None:
+            feed.append(math.nan)
+        else:
+            return None
+    return _as_seconds(feed, column) if column.kind == "time" else feed
+
+
+def _as_seconds(feed: list, column: Column) -> list | None:
+    if not column.time_format:
+        return None
+    numbers = np.array(feed, np.float64)
+    seconds = numbers_to_seconds(numbers, column.time_format)
+    return seconds.tolist() if (np.isnan(seconds) == np.isnan(numbers)).all() else None
+
+
+def _served(values: Any, column: Column) -> list:
+    plain = values if type(values) is list else _plain_list(values)
+    feed = None if plain is None else already_served(plain, column)
+    if feed is not None:
+        return feed
+    blocks = read_blocks({column.name: values}, {column.name: column})
+    return [value for block in blocks for value in block[column.name]]
+
+
+def _plain_list(values: Any) -> list | None:
+    """`tolist`, where that keeps the meaning: it widens float32, and makes integers of times."""
+    if not isinstance(values, np.ndarray | pd.Series) or values.ndim != 1:
+        return None
+    dtype = values.dtype
+    exact = dtype.kind in "iuU" or dtype.name in ("float64", "object", "str")
+    return values.tolist() if exact else None
+
+
+def _is_column(value: Any) -> bool:
+    if type(value) in _PLAIN:
+        return False
+    return type(value) is list or (pd.api.types.is_list_like(value) and hasattr(value, "__len__"))
+
+
+def _is_one_row(rows: Mapping[str, Any], inputs: Mapping[str, Column]) -> bool:
+    """A list is a column, except in a list-valued column beside nothing but single values."""
+    found = False
+    for column in inputs.values():
+        if not _is_column(rows.get(column.name)):
+            found = True
+        elif column.kind not in ("multi", "weighted"):
+            return False
+    return found
+
+
+def _is_small_frame(rows: Any, inputs: Mapping[str, Column]) -> bool:
+    return (
+        isinstance(rows, pd.DataFrame)
+        and len(rows) <= MAX_LEAN_ROWS
+        and rows.columns.is_unique
+        and set(rows.columns).issuperset(column.name for column in inputs.values())
+    )
+
+
+def _columns_of_records(records: Any, inputs: Mapping[str, Column]) -> dict[str, list]:
+    present = set().union(*records)
+    names = [column.name for column in inputs.values() if column.name in present]
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _block_of_columns(columns: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, list]]:
+    feeds, longest, length = {}, "", 1
+    for name, column in inputs.items():
+        if column.name not in columns:
+            raise _missing(columns, inputs)
+        values = columns[column.name]
+        feed = feeds[name] = _served(values if _is_column(values) else [values], column)
+        if len(feed) not in (1, length):
+            if longest:
+                raise InputError(
+                    f"column {column.name!r} has {len(feed)} values but {longest!r} has {length}"
+                )
+            longest, length = column.name, len(feed)
+    if length:
+        yield feeds
+
+
+def _missing(columns: Any, inputs: Mapping[str, Column]) -> InputError:
+    names = [column.name for column in inputs.values() if column.name not in columns]
+    return InputError(f"the rows lack the columns {names}; give None where a value is unknown")
