@@ -1,0 +1,1 @@
+"""The embedded server behind `tfctr-serve`. It speaks TF Serving's protocol."""
