@@ -1,0 +1,23 @@
+# The tfctr commands. Build from the repository root:
+#   docker build -f docker/train.Dockerfile -t tfctr .
+#   docker build -f docker/train.Dockerfile -t tfctr:gpu --build-arg 'PACKAGE=.[gpu]' .
+# The gpu extra brings CUDA's libraries as wheels, so the host needs only NVIDIA's driver.
+ARG PYTHON_TAG=3.11-slim-bookworm
+FROM python:${PYTHON_TAG}
+
+ARG PACKAGE=.
+# No newer than the server in serve.Dockerfile.
+ARG TENSORFLOW=2.21
+
+WORKDIR /src
+COPY setup.cfg pyproject.toml README.md LICENSE ./
+COPY tfctr tfctr
+# PACKAGE is this folder, whose setup.cfg bounds the versions.
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir "${PACKAGE}" "tensorflow==${TENSORFLOW}.*" \
+    && useradd --create-home --uid 1000 tfctr \
+    && install -d -o tfctr -g tfctr /models
+
+USER 1000:1000
+WORKDIR /home/tfctr
+CMD ["tfctr-train", "--help"]
