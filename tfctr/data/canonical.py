@@ -43,8 +43,7 @@ def concatenate(columns: Sequence[Cells]) -> Cells:
     positions = _narrow(merged.indices.to_numpy(), len(merged.dictionary))
     pieces = np.split(positions, np.cumsum([len(column.values) for column in columns])[:-1])
     codes = [piece[column.codes] for piece, column in zip(pieces, columns, strict=True)]
-    decimal_comma = all(column.decimal_comma for column in columns)
-    return Cells(merged.dictionary, np.concatenate(codes), decimal_comma)
+    return Cells(merged.dictionary, np.concatenate(codes), columns[0].decimal_mark)
 
 
 def join_runs(tokens: pa.Array, lengths: np.ndarray, separator: str) -> pa.StringArray:

@@ -17,12 +17,12 @@ class Cells:
         values: The distinct cells as text, with `""` for missing and no nulls. A value may stand
             twice, or belong to no row.
         codes: For each row, the position of its cell in `values`.
-        decimal_comma: The file's dialect says that `1,234` is a fraction.
+        decimal_mark: `.` or `,` if the file shows which it uses, to settle a number like `1,234`.
     """
 
     values: pa.StringArray
     codes: np.ndarray
-    decimal_comma: bool = False
+    decimal_mark: str = ""
 
     def used(self) -> np.ndarray:
         """A mask of the values that belong to a row."""

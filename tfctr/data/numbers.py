@@ -1,6 +1,8 @@
 """Reads text as numbers, in the ways that logs and spreadsheets write them."""
 
 import dataclasses
+import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,10 @@ import pyarrow.compute as pc
 # From here on, float64 merges neighbouring integers.
 EXACT_LIMIT = 2.0**53
 
-_MISSING = r"(?i)^(|#?n/?a|<na>|[+-]?nan|nat|null|\(null\)|none|nil|\\n|missing|--?|[–—?.])$"
+_MISSING = (
+    r"(?i)^(|#?n/?a|n\.a\.|<na>|[+-]?nan|nat|null|\(null\)|none|nil|\\n|missing|--?|[–—?.]"
+    r"|#(div/0|value|num|ref|null)!)$"
+)
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + "inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
@@ -19,6 +24,8 @@ _PLAIN = f"^{DECIMAL}$"
 _GAP = "[ '’\u00a0\u202f]"
 _POINT_STYLE = rf"^[+-]?[1-9]\d{{0,2}}((,\d{{3}})+|({_GAP}\d{{3}})+)(\.\d+)?$"
 _COMMA_STYLE = rf"^[+-]?(\d+|[1-9]\d{{0,2}}((\.\d{{3}})+|({_GAP}\d{{3}})+)),\d+{_EXPONENT}$"
+# A fraction that cannot be read as thousands.
+_FRACTION = r"-?(0[{mark}]\d+|\d+([{other}]\d\d\d)*[{mark}](\d\d?|\d{{4,}}))"
 _DOTTED_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"
 
 
@@ -29,7 +36,7 @@ class Numbers:
     Attributes:
         values: NaN where a cell is missing or unreadable.
         unreadable: Neither a number nor a spelling of missing.
-        ambiguous: Unreadable only because `1,234` may be either of two numbers.
+        ambiguous: Unreadable only because, like `1,234`, it may be either of two numbers.
         damaged: Has leading zeros or too many digits to survive as an id.
     """
 
@@ -53,39 +60,48 @@ def is_missing(text: pa.StringArray) -> np.ndarray:
     return matches(text, _MISSING)
 
 
-def parse_numbers(text: pa.StringArray, decimal_comma: bool = False) -> Numbers:
+def find_decimal_mark(cells: Sequence[str], default: str) -> str:
+    """The decimal mark that these cells of a file agree on."""
+    marks = {
+        mark
+        for mark, other in (".,", ",.")
+        if any(map(re.compile(_FRACTION.format(mark=mark, other=other)).fullmatch, cells))
+    }
+    return default if not marks else marks.pop() if len(marks) == 1 else ""
+
+
+def parse_numbers(text: pa.StringArray, decimal_mark: str = "") -> Numbers:
     """Reads the cells of one column, whose other cells may tell what a comma means."""
     values = np.full(len(text), np.nan)
     unreadable, ambiguous, damaged = np.zeros((3, len(text)), bool)
+    lengths = pc.binary_length(text).to_numpy()
     digits = to_mask(pc.ascii_is_decimal(text))
     if digits.any():
-        integers = text.filter(digits)
-        values[digits] = _to_float(integers)
-        padded = to_mask(pc.starts_with(integers, "0"))
-        padded &= pc.binary_length(integers).to_numpy() > 1
-        damaged[digits] = padded | (values[digits] >= EXACT_LIMIT)
+        integers = values[digits] = _to_float(text.filter(digits))
+        padded = (lengths[digits] > 1) & to_mask(pc.starts_with(text, "0"))[digits]
+        damaged[digits] = padded | (integers >= EXACT_LIMIT)
         unreadable |= np.isinf(values)
-    if not digits.all():
-        rest = ~digits
+    rest = ~digits & (lengths > 0)
+    if rest.any():
         others = text.filter(rest)
-        values[rest], unreadable[rest], ambiguous[rest] = _parse_written(others, decimal_comma)
-        too_long = matches(others, r"^[+-]?\d{16,}(\.0*)?$") & (abs(values[rest]) >= EXACT_LIMIT)
-        padded = matches(others, r"^[+-]?0\d")
-        damaged[rest] = (too_long | padded) & ~unreadable[rest]
+        values[rest], unreadable[rest], ambiguous[rest] = _parse_written(others, decimal_mark)
+        # Beyond 20 digits, a number written with an exponent is a quantity and no id.
+        too_long = (abs(values[rest]) >= EXACT_LIMIT) & (abs(values[rest]) < 1e20)
+        damaged[rest] = too_long | matches(others, r"^[+-]?(0\d|\d{20})")
     values[unreadable] = np.nan
-    return Numbers(values, unreadable, ambiguous, damaged)
+    return Numbers(values, unreadable, ambiguous, damaged & ~unreadable)
 
 
 def _parse_written(
-    text: pa.StringArray, decimal_comma: bool
+    text: pa.StringArray, decimal_mark: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     values = np.full(len(text), np.nan)
     known = plain = matches(text, _PLAIN)
     ambiguous = np.zeros(len(text), bool)
     if not plain.all():
         known = plain | is_missing(text)
-    if not known.all():
-        text, ambiguous = _respell(pc.replace_substring(text, "−", "-"), decimal_comma)
+    if not known.all() or decimal_mark == ",":
+        text, ambiguous = _respell(pc.replace_substring(text, "−", "-"), decimal_mark)
         plain = matches(text, _PLAIN)
     values[plain] = _to_float(text.filter(plain))
     overflowed = np.isinf(values)
@@ -93,31 +109,30 @@ def _parse_written(
         words = pc.index_in(pc.ascii_lower(text), pa.array(list(_WORDS))).fill_null(-1).to_numpy()
         values[words >= 0] = np.array(list(_WORDS.values()))[words[words >= 0]]
         known = known | plain | (words >= 0)
-    return values, ~known | overflowed, ambiguous
+    return values, ~known | overflowed | ambiguous, ambiguous
 
 
-def _respell(text: pa.StringArray, decimal_comma: bool) -> tuple[pa.StringArray, np.ndarray]:
+def _respell(text: pa.StringArray, decimal_mark: str) -> tuple[pa.StringArray, np.ndarray]:
     """Rewrites decimal commas and grouped thousands plainly, and marks what stays ambiguous."""
     point, comma = matches(text, _POINT_STYLE), matches(text, _COMMA_STYLE)
     dotted, plain = matches(text, _DOTTED_THOUSANDS), matches(text, _PLAIN)
     either = point & comma
     # Groups of exactly three digits, as in 101,205,333, may just as well be a list of ids.
     listlike = matches(text, r"^\d{3}(,\d{3})+$")
+    grouped = point & ~listlike & matches(text, ",")
     says_comma = (comma & ~point).any()
-    says_point = (
-        (point & ~comma & ~listlike & matches(text, ",")) | (plain & ~dotted & matches(text, r"\."))
-    ).any()
-    if says_comma == says_point:
-        says_comma = decimal_comma and not says_point and either.any()
-        says_point = False
+    says_point = ((grouped & ~comma) | (plain & ~dotted & matches(text, r"\."))).any()
+    if not says_comma and not says_point:
+        says_comma = decimal_mark == "," and either.any()
+        says_point = decimal_mark == "." and grouped.any()
     ambiguous = np.zeros(len(text), bool)
-    if says_comma:
+    if says_comma and not says_point:
         comma |= dotted
         point &= ~either & ~listlike
-    elif says_point:
+    elif says_point and not says_comma:
         comma &= ~either
     else:
-        ambiguous = either | listlike
+        ambiguous = either | listlike | (dotted & plain & (decimal_mark == ","))
         comma &= ~ambiguous
         point &= ~ambiguous
     ungrouped = pc.replace_substring_regex(text, rf"\.|{_GAP}", "")

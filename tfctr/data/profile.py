@@ -12,6 +12,7 @@ from tfctr.schema import Column, Kind, TimeFormat
 
 _SAMPLE_CELLS = 4096
 _SAMPLE_BYTES = 2**20
+_NEARLY_ALL = 0.9
 _WHOLE = r"^-?\d+(\.0)?$"
 _OR_TEXT = "or name the column in --text or --ignore"
 
@@ -44,6 +45,20 @@ class Profile:
         lowest, highest = self._number_range
         same_number = self._safe_numbers() and lowest == highest and not self._has_missing_number
         return bool(self._same_text or same_number)
+
+    @property
+    def remark(self) -> str:
+        """Names the stray cell that made text of a column of numbers or dates, if there is one."""
+        if "number" not in self._against or not len(self._sample):
+            return ""
+        readable = {
+            "number": ~np.isnan(parse_numbers(self._sample).values),
+            "time": ~np.isnan(times.parse_dates(self._sample)),
+        }
+        for reading, cells in readable.items():
+            if reading in self._against and cells.mean() >= _NEARLY_ALL:
+                return f"{self._against[reading]}, which is not a {reading}"
+        return ""
 
     def update(self, batch: Batch) -> None:
         """Takes in one more batch."""
@@ -94,7 +109,8 @@ class Profile:
     def _infer_kind(self) -> Kind:
         if self._native_lists:
             return "multi"
-        if self._safe_numbers():
+        # Fractions show that a few very long numbers are not ids.
+        if self._safe_numbers() or (self._all_numbers() and not self._whole):
             return "numeric"
         if self._first_date and not self._first_number and "time" not in self._against:
             return "time"
@@ -111,9 +127,11 @@ class Profile:
                 )
         return "categorical"
 
+    def _all_numbers(self) -> bool:
+        return bool(self._first_number) and not {"number", "unambiguous"} & self._against.keys()
+
     def _safe_numbers(self) -> bool:
-        refuted = {"number", "safe", "unambiguous"} & self._against.keys()
-        return bool(self._first_number) and not refuted
+        return self._all_numbers() and "safe" not in self._against
 
     def _time_format(self) -> TimeFormat:
         self._require("time", f"which is not a time. {values.WRITE_ISO}, or as epoch numbers")
@@ -125,6 +143,11 @@ class Profile:
             raise InputError(
                 f"{self._first_number}, which looks like a date without separators. "
                 f"{values.WRITE_ISO}, as YYMMDDHH or as epoch numbers."
+            )
+        if times.is_spreadsheet_day(np.array(self._number_range)).all():
+            raise InputError(
+                f"{self._first_number}, which looks like a spreadsheet's day number. "
+                f"{values.WRITE_ISO}."
             )
         return times.epoch_format(self._number_range[1])
 
@@ -146,7 +169,9 @@ class Profile:
             self._against[reading] = seen.cite(offending)
 
     def _test_numbers_and_times(self, seen: "_Seen") -> None:
-        numbers = parse_numbers(seen.text, seen.batch.cells[self.name].decimal_comma)
+        if self._first_date and not np.isnan(times.parse_dates(seen.filled())).any():
+            return
+        numbers = parse_numbers(seen.text, seen.batch.cells[self.name].decimal_mark)
         self._refute("number", seen, numbers.unreadable & ~numbers.ambiguous)
         self._refute("unambiguous", seen, numbers.ambiguous)
         self._refute("safe", seen, numbers.damaged)
@@ -201,6 +226,9 @@ class _Seen:
 
     def __init__(self, batch: Batch, name: str, used: np.ndarray, text: pa.StringArray) -> None:
         self.batch, self.name, self.used, self.text = batch, name, used, text
+
+    def filled(self) -> pa.StringArray:
+        return self.text.filter(pc.not_equal(self.text, ""))
 
     def cite(self, mask: np.ndarray) -> str:
         among_all = np.zeros(len(self.used), bool)

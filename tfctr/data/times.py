@@ -8,7 +8,17 @@ from tfctr.data.numbers import matches
 from tfctr.schema import TimeFormat
 
 _CLOCK = r"([T ]\d\d?:\d\d(:\d\d([.,]\d+)?)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
-_DATE = rf"^(\d{{4}}-\d\d?-\d\d?|\d{{4}}/\d\d?/\d\d?|\d\d\.\d\d\.\d{{4}}){_CLOCK}$"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?i:({'|'.join(_MONTHS)})[a-z]{{0,6}})"
+# Each way to write a day that has only one reading, and how to put it in ISO order.
+_DAYS = {
+    r"(\d{4})-(\d\d?)-(\d\d?)": r"\1-\2-\3",
+    r"(\d{4})/(\d\d?)/(\d\d?)": r"\1-\2-\3",
+    r"(\d\d)\.(\d\d)\.(\d{4})": r"\3-\2-\1",
+    rf"(\d\d?)[ -]{_MONTH}[ -](\d{{4}})": r"\3-\2-\1",
+    rf"{_MONTH} (\d\d?),? (\d{{4}})": r"\3-\1-\2",
+}
+_DATE = f"^({'|'.join(_DAYS)}){_CLOCK}$"
 # Day or month first: the text does not say which.
 UNORDERED_DATE = r"^\d\d?(/\d\d?/(\d\d){1,2}|-\d\d?-\d{4})(,? \d\d?:\d\d.*)?$"
 
@@ -23,7 +33,7 @@ _LATEST = 1e11
 
 
 def parse_dates(text: pa.StringArray) -> np.ndarray:
-    """Seconds for each ISO date or timestamp, and NaN for other text. No zone means UTC."""
+    """Seconds for each date or timestamp, and NaN for other text. No zone means UTC."""
     seconds = np.full(len(text), np.nan)
     dated = matches(text, _DATE)
     if dated.any():
@@ -44,7 +54,8 @@ def _to_seconds(dates: pa.StringArray, zone: str | None) -> np.ndarray:
         import pandas as pd
 
         for written, plain in (
-            (r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1"),
+            *((f"^{day}", ordered) for day, ordered in _DAYS.items()),
+            *((f"(?i)-{name}-", f"-{number}-") for number, name in enumerate(_MONTHS, 1)),
             (r"[.,](\d{1,6})\d*", r".\1"),
             (" ?(UTC|GMT)$", ""),
         ):
@@ -82,6 +93,11 @@ def is_calendar_number(numbers: np.ndarray) -> np.ndarray:
             in_range = (year >= 1990) & (year < 2100) & (month >= 1) & (month <= 12)
             found |= in_range & (day % 100 >= 1) & (day % 100 <= 31)
     return found
+
+
+def is_spreadsheet_day(numbers: np.ndarray) -> np.ndarray:
+    """Marks what a spreadsheet stores for dates from 2000 to 2049: days since 1900."""
+    return (numbers >= 36_526) & (numbers < 54_789)
 
 
 def _from_hour_stamps(numbers: np.ndarray) -> np.ndarray:

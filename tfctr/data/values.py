@@ -15,7 +15,7 @@ MISFIT = float("inf")
 
 NOT_A_NUMBER = "which is not a number. Correct the cell, or leave it empty"
 AMBIGUOUS_NUMBER = (
-    "where the comma may mark either decimals or thousands. "
+    "whose separator may mark either decimals or thousands. "
     "Write numbers with a decimal point and no thousands separator"
 )
 WRITE_ISO = "Write times as 2024-01-31 or 2024-01-31T09:30:00Z"
@@ -71,7 +71,7 @@ def sample_weights(batch: Batch, name: str) -> np.ndarray:
 
 
 def read_numbers(cells: Cells) -> Numbers:
-    return parse_numbers(cells.values, cells.decimal_comma)
+    return parse_numbers(cells.values, cells.decimal_mark)
 
 
 def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:

@@ -13,7 +13,7 @@ import pyarrow.csv
 from tfctr.data.canonical import to_cells
 from tfctr.data.cells import Batch, Cells, quote
 from tfctr.data.numbers import to_mask
-from tfctr.data.readers.header import SAMPLE_LINES, Header, find_header
+from tfctr.data.readers.header import SAMPLE_LINES, SEPARATORS, Header, find_header
 from tfctr.data.readers.part import MAX_ROW_CHARACTERS, Options, Part, check_width, map_ahead
 from tfctr.data.readers.quoting import Quoting
 from tfctr.data.readers.streams import first_text, text_blocks
@@ -99,7 +99,8 @@ class _DelimitedFile(Part):
         blank = _blank_rows(cells)
         if blank.any() and len(cells) < len(self.columns):
             blank = _blank_rows(self._read(data, self.columns)[0])
-        if not blank.any():
+        # With one column, a blank row cannot be told from a missing value.
+        if not blank.any() or len(self.columns) == 1:
             return _Block(cells, positions, length)
         empty_lines = len(re.findall(rb"\n(?=\n)", data))
         cells = {name: column.take(~blank) for name, column in cells.items()}
@@ -146,7 +147,7 @@ class _DelimitedFile(Part):
             name: dataclasses.replace(
                 column := to_cells(table[name]),
                 codes=column.codes[1:],
-                decimal_comma=separator == ";",
+                decimal_mark=self._header.decimal_mark,
             )
             for name in names
         }
@@ -170,7 +171,7 @@ class HeadedFile(_DelimitedFile):
         text = first_text(path, options.encoding, SAMPLE_LINES)
         header = find_header(text, [options.label_name, *options.expected])
         check_width(str(path), len(header.names))
-        if not header.names:
+        if not "".join(header.names).strip(SEPARATORS):
             raise InputError(f"{path} has no header. Name the columns in its first row.")
         super().__init__(path, options, header)
 

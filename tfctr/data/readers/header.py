@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Collection
 
+from tfctr.data.numbers import find_decimal_mark
 from tfctr.data.readers.part import fold
 
 SEPARATORS = ",\t;|\x01 "
@@ -20,11 +21,13 @@ class Header:
         separator: What stands between cells.
         names: The header's cells.
         lines: How many lines come before the data: the header and whatever is above it.
+        decimal_mark: What the first rows write fractions with; `""` if they do not show it.
     """
 
     separator: str
     names: list[str]
     lines: int
+    decimal_mark: str = ""
 
 
 def find_header(text: str, hints: Collection[str]) -> Header:
@@ -36,7 +39,12 @@ def find_header(text: str, hints: Collection[str]) -> Header:
     lines = [line + "\n" for line in text.split("\n")]
     wanted = set(map(fold, hints))
     readings = [_read(lines, separator, wanted) for separator in SEPARATORS]
-    return max(readings, key=lambda reading: reading[0])[1]
+    header = max(readings, key=lambda reading: reading[0])[1]
+    rows = _first_rows(lines[header.lines :], header.separator)
+    # Spreadsheets separate with semicolons exactly where the comma is the decimal mark.
+    usual = "," if header.separator == ";" else ""
+    mark = find_decimal_mark([cell.strip() for row in rows for cell in row.names], usual)
+    return dataclasses.replace(header, decimal_mark=mark)
 
 
 def _read(lines: list[str], separator: str, wanted: set[str]) -> tuple[tuple, Header]:

@@ -74,7 +74,7 @@ class JsonLinesFile(Part):
 
 
 def _flatten(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
         if type(value) is dict:
             flat |= _flatten(value, f"{prefix}{key}.")

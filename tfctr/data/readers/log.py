@@ -153,7 +153,7 @@ def _resize(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     waiting: list[Batch] = []
     count = size = 0
     for batch in batches:
-        if waiting and count + len(batch) > most:
+        if waiting and (count + len(batch) > most or _marks(batch) != _marks(waiting[0])):
             yield _join(waiting)
             waiting, count, size = [], 0, 0
         if len(batch) > most:
@@ -168,6 +168,10 @@ def _resize(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
             waiting, count, size = [], 0, 0
     if waiting:
         yield _join(waiting)
+
+
+def _marks(batch: Batch) -> set[str]:
+    return {cells.decimal_mark for cells in batch.cells.values()}
 
 
 def _join(batches: list[Batch]) -> Batch:

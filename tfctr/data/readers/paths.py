@@ -81,7 +81,7 @@ def _expand(source: str) -> list[Path]:
 
 def _walk(folder: Path) -> list[Path]:
     files = []
-    for parent, folders, names in os.walk(folder, _refuse_unreadable, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
         if "_delta_log" in folders:
             raise InputError(
                 f"{parent} is a Delta table, whose files include deleted rows. "

@@ -14,6 +14,7 @@ from tfctr.data.readers.streams import damaged, first_bytes
 from tfctr.errors import InputError
 
 _CHUNK_ROWS = 8192
+_BUFFER_BYTES = 2**20
 _DTYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
 
 
@@ -51,9 +52,8 @@ class TFRecordFile(Part):
             try:
                 parsed = tf.io.parse_example(records, wanted) if wanted else {}
             except tf.errors.InvalidArgumentError as error:
-                reason = error.message.rpartition("}} ")[2].partition(" [Op:")[0]
                 raise InputError(
-                    f"{self.name}, at or after row {start}: {' '.join(reason.split())[:200]} "
+                    f"{self.name}, at or after row {start}: {_reason(error)} "
                     "Write tf.Example records that give each feature one type."
                 ) from None
             columns = {name: _to_lists(parsed[key]) for name, (key, _) in stored.items()}
@@ -76,15 +76,19 @@ class TFRecordFile(Part):
         _, compression = split_suffixes(self._path)
         if compression not in ("", "gzip"):
             raise InputError(f"{self._path}: TFRecords must be plain or gzip. Unpack it first.")
-        dataset = tf.data.TFRecordDataset(str(self._path), compression.upper())
+        dataset = tf.data.TFRecordDataset(str(self._path), compression.upper(), _BUFFER_BYTES)
         start = 1
         try:
             for records in dataset.batch(_CHUNK_ROWS):
                 yield start, records
                 start += len(records)
         except tf.errors.OpError as error:
-            reason = error.message.rpartition("}} ")[2].partition(" [Op:")[0]
-            raise damaged(self._path, reason) from None
+            raise damaged(self._path, _reason(error)) from None
+
+
+def _reason(error: Any) -> str:
+    """TensorFlow's message without the names of its operations."""
+    return " ".join(error.message.rpartition("}} ")[2].partition("[Op:")[0].split())[:200]
 
 
 def _to_lists(ragged: Any) -> pa.Array:
