@@ -106,6 +106,10 @@ def test_every_container_gives_the_same_served_values(tmp_path, container):
         (["\ud800"], ["\\ud800"]),
         ([[1, 2.0, "x"], None, 3], [LIST_MARK.join("12x"), "", "3"]),
         (np.array([[1, 2], [3, 4]]), [LIST_MARK.join("12"), LIST_MARK.join("34")]),
+        (pa.array([0], pa.decimal128(20, 10)), ["0"]),
+        (pd.cut([1, 5, np.nan], [0, 2, 9]), ["(0, 2]", "(2, 9]", ""]),
+        (pd.Series(pd.period_range("2024-03-01", periods=1)), ["2024-03-01"]),
+        (np.array(["2024-03-01T05"], "datetime64[h]"), ["2024-03-01T05:00:00Z"]),
         ([None, None], ["", ""]),
         (pa.nulls(2), ["", ""]),
     ],
@@ -130,6 +134,7 @@ def test_floats_survive_text(numbers):
         ({"a": [{"b": 1}]}, "column 'a' holds objects"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "2 columns named 'a'"),
         (np.zeros((2, 2)), "cannot be read from a ndarray"),
+        (pl.DataFrame({"a": [1]}, {"a": pl.Int128}), "a type that Arrow lacks"),
         ([], "No input files"),
         ("no/such.csv", "does not exist"),
         ("no/such*.csv", "matches no file"),
@@ -194,10 +199,12 @@ def test_a_partitioned_folder_gives_its_keys_as_columns(tmp_path):
 
 
 def test_damaged_parquet_is_refused(tmp_path):
-    path = saved(tmp_path / "a.parquet", FRAME.to_parquet)
-    path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(InputError, match="truncated"):
-        read(path)
+    path = tmp_path / "a.parquet"
+    whole = FRAME.to_parquet(compression=None)
+    for content in (whole[:-20], whole.replace(b"01234", b"0123\xff")):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="truncated, damaged"):
+            read(path)
 
 
 def test_json_keys_may_come_late_and_change_type(tmp_path):

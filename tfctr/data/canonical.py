@@ -61,6 +61,8 @@ def _to_arrow(column: Any) -> pa.Array:
         dtype = getattr(column, "dtype", np.dtype(object))
         if dtype == np.dtype(object):
             return _from_objects(list(column))
+        if isinstance(column, np.ndarray) and dtype in ("datetime64[h]", "datetime64[m]"):
+            column = column.astype("datetime64[s]")
         try:
             column = pa.array(column, from_pandas=True)
         except (pa.ArrowException, TypeError, ValueError, OverflowError):
@@ -104,8 +106,18 @@ def _to_text(array: pa.Array) -> pa.StringArray:
     if pa.types.is_dictionary(kind):
         return _to_text(array.dictionary).take(array.indices).fill_null("")
     if isinstance(kind, pa.BaseExtensionType):
-        is_uuid = kind.extension_name == "arrow.uuid"
-        return _to_text(_from_objects(array.to_pylist()) if is_uuid else array.storage)
+        if kind.extension_name == "arrow.uuid":
+            return _to_text(_from_objects(array.to_pylist()))
+        if kind.extension_name == "pandas.interval":
+            # pandas prints whole bounds as floats once a column has a gap.
+            left, right = map(_to_text, array.storage.flatten())
+            opening = "[" if kind.closed in ("left", "both") else "("
+            closing = "]" if kind.closed in ("right", "both") else ")"
+            text = pc.binary_join_element_wise(opening, left, ", ", right, closing, "")
+            return pc.if_else(array.is_null(), "", text)
+        if kind.extension_name == "pandas.period":
+            return _to_text(pa.array(array.to_pandas().astype("string")))
+        return _to_text(array.storage)
     if is_list(kind):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         return join_runs(_to_text(pc.list_flatten(array)), lengths, LIST_MARK)
@@ -158,4 +170,4 @@ def _float_text(array: pa.Array) -> pa.StringArray:
 
 
 def _without_trailing_zeros(text: pa.StringArray) -> pa.StringArray:
-    return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$|^(0)E.*", r"\1\2")

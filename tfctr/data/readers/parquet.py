@@ -50,5 +50,6 @@ class ParquetFile(Part):
             pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
         ):
             for rows in file.iter_batches(batch_rows(len(stored)), columns=stored):
+                rows.validate(full=True)  # The reader itself passes invalid UTF-8.
                 yield start, flatten_structs(pa.Table.from_batches([rows]))
                 start += len(rows)

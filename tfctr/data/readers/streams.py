@@ -36,7 +36,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except PermissionError:
         raise InputError(f"{path} cannot be read: permission denied.") from None
-    except _DAMAGE as error:
+    except (*_DAMAGE, UnicodeError) as error:
         raise damaged(path, str(error)) from None
 
 

@@ -27,7 +27,12 @@ class MemoryTable(Part):
             index = [name for name in source.index.names if name and name not in source.columns]
             named += [(str(name), source.index.get_level_values(name).array) for name in index]
         elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
-            table = flatten_structs(pa.table(source))
+            try:
+                table = flatten_structs(pa.table(source))
+            except pa.ArrowException as error:
+                raise InputError(
+                    f"The table has a type that Arrow lacks ({error}). Cast it to text."
+                ) from None
             named = list(zip(table.column_names, table.columns, strict=True))
             index = pandas_index(table.schema)
         else:
@@ -71,11 +76,13 @@ def pandas_index(schema: pa.Schema) -> list[str]:
 
 
 def _as_column(name: object, column: Any) -> Any:
+    from pandas.api.extensions import ExtensionArray
+
     if hasattr(column, "iloc") and hasattr(column, "array"):
         return column.array
     if hasattr(column, "to_arrow"):
         return column.to_arrow()
-    if isinstance(column, pa.Array | pa.ChunkedArray | list | tuple | range):
+    if isinstance(column, pa.Array | pa.ChunkedArray | list | tuple | range | ExtensionArray):
         return column
     if hasattr(column, "__array__") and (array := np.asanyarray(column)).ndim:
         return array[:, 0] if array.shape[1:] == (1,) else array if array.ndim == 1 else list(array)
