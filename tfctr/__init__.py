@@ -24,10 +24,10 @@ _HOME_OF = {
     "LR": "models",
     "PNN": "models",
     "WideDeep": "models",
-    "Run": "training.run",
-    "load": "training.run",
-    "fit": "training.pipeline",
-    "compare": "training.pipeline",
+    "Run": "run",
+    "load": "run",
+    "fit": "api",
+    "compare": "api",
 }
 _SUBPACKAGES = ("client", "layers", "metrics", "models")
 

@@ -41,7 +41,7 @@ def feed_blocks(rows: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, l
         # The reader would open these as files.
         raise InputError("rows must be a table, a dict or a list of dicts")
     elif _is_small_frame(rows, inputs):
-        yield from _block_of_columns(rows, inputs)
+        yield from _block_of_columns(_columns_of_frame(rows), inputs)
     else:
         yield from read_blocks(rows, inputs)
 
@@ -111,12 +111,13 @@ def _served(values: Any, column: Column) -> list:
 
 
 def _plain_list(values: Any) -> list | None:
-    """`tolist`, where that keeps the meaning: it widens float32, and makes integers of times."""
-    if not isinstance(values, np.ndarray | pd.Series) or values.ndim != 1:
-        return None
-    dtype = values.dtype
-    exact = dtype.kind in "iuU" or dtype.name in ("float64", "object", "str")
-    return values.tolist() if exact else None
+    is_vector = isinstance(values, np.ndarray | pd.Series) and values.ndim == 1
+    return values.tolist() if is_vector and _survives_tolist(values.dtype) else None
+
+
+def _survives_tolist(dtype: Any) -> bool:
+    """`tolist` widens float32, for example, and makes integers of times."""
+    return dtype.kind in "iuU" or dtype.type in (np.float64, np.object_, str)
 
 
 def _is_column(value: Any) -> bool:
@@ -141,8 +142,17 @@ def _is_small_frame(rows: Any, inputs: Mapping[str, Column]) -> bool:
         isinstance(rows, pd.DataFrame)
         and len(rows) <= MAX_LEAN_ROWS
         and rows.columns.is_unique
-        and set(rows.columns).issuperset(column.name for column in inputs.values())
+        and set(rows.columns.tolist()).issuperset(column.name for column in inputs.values())
     )
+
+
+def _columns_of_frame(frame: pd.DataFrame) -> dict[Any, Any]:
+    """Lists where they are exact: pandas takes longer to make each column's Series."""
+    lists = frame.to_numpy(object).T.tolist()
+    return {
+        name: values if _survives_tolist(dtype) else frame[name]
+        for name, dtype, values in zip(frame.columns.tolist(), frame.dtypes, lists, strict=True)
+    }
 
 
 def _columns_of_records(records: Any, inputs: Mapping[str, Column]) -> dict[str, list]:

@@ -1,0 +1,148 @@
+"""Every setting of a run. Names match the flags of `tfctr-train` and the keys of config.toml."""
+
+import difflib
+import importlib.resources
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import tomli_w
+
+from tfctr.errors import InputError
+
+ModelName = Literal["deepfm", "fnn", "fm", "lr", "wide-deep", "pnn", "dcnv2", "custom"]
+NumericEncoding = Literal["bucket", "smooth", "value", "dense"]
+Activation = Literal["relu", "tanh", "sigmoid", "gelu", "silu", "elu", "selu"]
+Pretraining = Literal["fm", "fm+rbm", "none"]
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+Size = Annotated[int, msgspec.Meta(ge=1, le=8192)]
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+Names = tuple[str, ...]
+
+RECIPES = importlib.resources.files("tfctr") / "recipes"
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """The settings, each explained in docs/reference.md. Build one with `Config().updated(...)`.
+
+    Among the columns', model's and training's settings, None means "choose for me".
+    """
+
+    data: Names = ()
+    valid: Names = ()
+    test: Names = ()
+    format: str | None = None
+    encoding: str = "utf-8"
+    label: str = "label"
+    time: str | None = None
+    weight: str | None = None
+    group: str | None = None
+    position: str | None = None
+    negative_rate: Share = 1.0
+    presampled_negatives: Share = 1.0
+    validation_share: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.1
+    validation_rows: Count = 200_000
+
+    categorical: Names = ()
+    numeric: Names = ()
+    text: Names = ()
+    ignore: Names = ()
+    multi: dict[str, Annotated[str, msgspec.Meta(min_length=1)]] = {}
+    hash: dict[str, Annotated[int, msgspec.Meta(ge=1, le=10**8)]] = {}
+    cross: tuple[tuple[str, str], ...] | None = None
+    rates: tuple[Annotated[Names, msgspec.Meta(min_length=1, max_length=2)], ...] | None = None
+    min_count: Count | None = None
+    max_ids: Count = 10_000_000
+    max_tokens: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 50
+    numeric_encoding: NumericEncoding | None = None
+    buckets: Annotated[int, msgspec.Meta(ge=2, le=4096)] | None = None
+    day_field: bool | None = None
+
+    model: ModelName = "deepfm"
+    pretrain: Pretraining = "fm"
+    embedding_dim: Annotated[int, msgspec.Meta(ge=1, le=512)] | None = None
+    hidden: Annotated[tuple[Size, ...], msgspec.Meta(min_length=1, max_length=16)] | None = None
+    activation: Activation = "relu"
+    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] | None = None
+    batch_norm: bool | None = None
+    l2: Amount | None = None
+    init_scale: Positive = 0.01
+
+    search: bool = True
+    search_rows: Annotated[int, msgspec.Meta(ge=1000)] = 250_000
+    epochs: Count = 30
+    fm_epochs: Count | None = None
+    batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)] | None = None
+    learning_rate: Positive | None = None
+    validations_per_epoch: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
+    patience: Count | None = None
+    rate_cut: Share | None = None
+    averaging: Amount | None = None
+    monitor: Literal["log_loss", "auc"] = "log_loss"
+    calibrate: bool = True
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    evict_after: Count = 30
+
+    cache_dir: str | None = None
+    checkpoint_seconds: Amount = 60.0
+    tensorboard: str | None = None
+
+    def updated(self, **settings: Any) -> "Config":
+        """A copy with these settings, checked."""
+        for name in settings.keys() - set(self.__struct_fields__):
+            close = difflib.get_close_matches(name, self.__struct_fields__, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else "See docs/reference.md."
+            raise InputError(f"There is no setting {name!r}. {remedy}")
+        config = self
+        for name, value in settings.items():
+            try:
+                plain = msgspec.to_builtins(value, enc_hook=_to_plain)
+                checked = msgspec.convert({name: plain}, Config)
+            except (msgspec.ValidationError, TypeError) as error:
+                rule = str(error).partition(" - at ")[0]
+                raise InputError(f"Setting {name} can't be {value!r}: {rule}.") from None
+            config = msgspec.structs.replace(config, **{name: getattr(checked, name)})
+        return config
+
+    def filled(self, choices: Mapping[str, Any]) -> "Config":
+        """A copy that takes these choices wherever nothing is set yet."""
+        return self.updated(**{k: v for k, v in choices.items() if getattr(self, k) is None})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {k: v for k, v in msgspec.to_builtins(self).items() if v is not None}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_dict())
+
+
+def recipe_names() -> list[str]:
+    return sorted(recipe.name.removesuffix(".toml") for recipe in RECIPES.iterdir())
+
+
+def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The settings in a TOML file, or in the packaged recipe of that name."""
+    file = RECIPES / f"{path}.toml" if str(path) in recipe_names() else Path(path)
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        Config().updated(**settings)
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Give a TOML file or one of: {', '.join(recipe_names())}."
+        ) from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    return settings
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError("expected a number, text or a list of those")

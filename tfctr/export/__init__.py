@@ -1,0 +1,1 @@
+"""SavedModels for TensorFlow Serving, and the model folder that holds their versions."""

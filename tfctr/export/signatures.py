@@ -1,0 +1,90 @@
+"""The served graph: raw columns in, click probabilities out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfctr import schema
+from tfctr.calibration import Calibration
+from tfctr.features.encoding import Encoding
+from tfctr.schema import Column
+
+_NO_INTEGER = np.iinfo(np.int64).min
+
+
+def serving_module(
+    encoding: Encoding, model: keras.Model, calibration: Calibration
+) -> tuple[tf.Module, dict[str, Any]]:
+    """What to save, and its signatures. It holds each weight once and no optimizer state."""
+    columns = encoding.columns
+    names = schema.input_names(columns)
+    specs = [tf.TensorSpec([None], c.dtype, name) for c, name in zip(columns, names, strict=True)]
+
+    def ctr(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+        values = {column.name: vector for column, vector in zip(columns, vectors, strict=True)}
+        logits = model(encoding.graph(values, _row_codes(vectors, names)), training=False)
+        return tf.sigmoid(tf.reshape(logits, [-1]) * calibration.scale + calibration.offset)
+
+    score = tf.function(ctr, input_signature=[specs], autograph=False)
+    description = schema.describe_inputs(columns)
+    signatures = {
+        schema.SERVING_SIGNATURE: _signature(lambda *v: {schema.OUTPUT: score(list(v))}, specs),
+        schema.EXAMPLES_SIGNATURE: _signature(
+            lambda examples: {"outputs": score(_parse_examples(examples, columns))},
+            [tf.TensorSpec([None], tf.string, "inputs")],
+        ),
+        schema.COLUMNS_SIGNATURE: _signature(
+            lambda request: {"columns": tf.fill(tf.shape(request), description)},
+            [tf.TensorSpec([None], tf.string, "request")],
+        ),
+    }
+    # Tracking the Keras model itself would save its optimizer too.
+    module = tf.Module()
+    module.weights = [weight.value for weight in model.weights]
+    module.table = encoding.graph.table
+    return module, signatures
+
+
+def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def _row_codes(vectors: Sequence[tf.Tensor], names: Sequence[str]) -> tf.Tensor:
+    """Each row's position in each input, after checking that all have length N or 1."""
+    # The server doesn't check shapes. Stacking and reshaping fail unless every rank is 1.
+    shapes = tf.stack(tf.shape_n(vectors), name="every_input_must_have_rank_1")
+    lengths = tf.reshape(shapes, [len(names)], name="each_input_must_have_rank_1")
+    rows = tf.reduce_max(lengths) * tf.minimum(tf.reduce_min(lengths), 1)
+    fits = tf.logical_or(lengths == rows, lengths == 1)
+    culprit = tf.gather(tf.constant(names), tf.argmin(tf.cast(fits, tf.float32)))
+    message = ["Every input must have length 1 or N, here", rows, "- but not so:", culprit]
+    tf.raw_ops.Assert(condition=tf.reduce_all(fits), data=message)
+    return tf.minimum(tf.range(rows), lengths[:, None] - 1)
+
+
+def _parse_examples(examples: tf.Tensor, columns: Sequence[Column]) -> list[tf.Tensor]:
+    parsed = tf.io.parse_example(examples, {c.name: _example_feature(c) for c in columns})
+    vectors = []
+    for column in columns:
+        vector = parsed[column.name]
+        if isinstance(vector, tf.RaggedTensor):
+            tokens = vector.to_tensor("")
+            vector = tf.strings.reduce_join(tokens, axis=1, separator=column.separator or " ")
+        elif vector.dtype == tf.int64:
+            vector = tf.where(vector == _NO_INTEGER, np.float64("nan"), tf.cast(vector, tf.float64))
+        vectors.append(tf.cast(vector, column.dtype))
+    return vectors
+
+
+def _example_feature(column: Column) -> Any:
+    if column.kind in ("multi", "weighted"):
+        return tf.io.RaggedFeature(tf.string)
+    if column.dtype == "string":
+        return tf.io.FixedLenFeature([], tf.string, "")
+    # An Example's floats have 32 bits: too few for ids and timestamps.
+    if column.kind == "time" or (column.kind == "categorical" and column.whole):
+        return tf.io.FixedLenFeature([], tf.int64, _NO_INTEGER)
+    return tf.io.FixedLenFeature([], tf.float32, np.nan)

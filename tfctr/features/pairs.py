@@ -1,0 +1,173 @@
+"""Fields made from other fields' rows: crosses, and click rates that never see a row's own label."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfctr.config import Config
+from tfctr.data.counting import KeyCounter, most_frequent
+from tfctr.data.rowstore import Rows, RowStore
+from tfctr.data.scratch import Scratch
+from tfctr.errors import InputError
+from tfctr.features.encoding import Encoding
+from tfctr.features.fields import PAIRED, Field, unused_name
+from tfctr.features.fitting import admit_ids
+from tfctr.features.vocabulary import (
+    RowAllocator,
+    Vocabulary,
+    pack_pairs,
+    unpack_pairs,
+    with_bounded_waiting,
+)
+from tfctr.layout import Layout
+from tfctr.metrics import logit, sigmoid
+
+FOLDS = 10
+_MAX_RATE_KEYS = 2_000_000
+_PRIOR_ROWS = 2.0
+_COUNT_EDGES = np.array([1, 3, 10, 50])
+_LIFT_EDGES = np.array([-3, -2, -1.4, -0.9, -0.5, -0.2, 0, 0.2, 0.5, 0.9, 1.4, 2, 3])
+RATE_BUCKETS = 1 + (len(_COUNT_EDGES) + 1) * (len(_LIFT_EDGES) + 1)
+
+
+def rate_buckets(counts: np.ndarray, clicks: np.ndarray, center: float) -> np.ndarray:
+    """0 for a key never seen; otherwise by how often it was seen, and how often clicked."""
+    prior = sigmoid(np.float64(center))
+    strength = _PRIOR_ROWS / min(2 * prior, 1)
+    lift = logit((clicks + strength * prior) / (counts + strength)) - center
+    row = np.searchsorted(_COUNT_EDGES, counts) * (len(_LIFT_EDGES) + 1)
+    return np.where(counts > 0, 1 + row + np.searchsorted(_LIFT_EDGES, lift), 0).astype(np.uint8)
+
+
+def joinable_fields(encoding: Encoding) -> list[str]:
+    return [field.name for field in encoding.fields if field.encoding in ("id", "bucket")]
+
+
+def joint_keys(layout: Layout, sources: Sequence[str], ids: np.ndarray) -> np.ndarray:
+    first, second = (ids[:, layout.slots_of(sources[end]).start] for end in (0, -1))
+    return pack_pairs(first, second)
+
+
+def add_pairs(
+    encoding: Encoding, store: RowStore, config: Config
+) -> tuple[Encoding, Iterable[Rows]]:
+    """Adds the crosses and rates that the settings name. Also returns the training rows."""
+    wanted = [("cross", pair) for pair in config.cross or ()]
+    wanted += [("rate", sources) for sources in config.rates or ()]
+    fields: list[Field] = []
+    for kind, sources in dict.fromkeys(wanted):
+        sources = tuple(_find_field(encoding, name) for name in sources)
+        name = ":".join(sources) if kind == "cross" else f"rate({':'.join(sources)})"
+        name = unused_name(name, [field.name for field in (*encoding.fields, *fields)])
+        if kind == "cross":
+            fields.append(Field(name, "cross", sources))
+        else:
+            center = float(logit(sum(rows["labels"].sum() for rows in store) / store.rows))
+            fields.append(Field(name, "rate", sources, rows=RATE_BUCKETS, center=center))
+    return _count_pairs(encoding, fields, store, RowAllocator(encoding.table_rows, [slice(None)]), config)
+
+
+def follow_pairs(
+    encoding: Encoding, earlier: Encoding, store: RowStore, allocator: RowAllocator, config: Config
+) -> tuple[Encoding, Iterable[Rows]]:
+    """Takes over the earlier generation's crosses and rates, and adds the new rows to them."""
+    fields = [field for field in earlier.fields if field.encoding in PAIRED]
+    vocabularies = dict(encoding.vocabularies)
+    evicted = allocator.freed
+    for field in fields:
+        vocabulary = earlier.vocabularies[field.name]
+        # An evicted id's row may be another id's by now.
+        orphaned = np.isin(unpack_pairs(vocabulary.keys), evicted).any(axis=0)
+        if field.encoding == "cross":
+            allocator.release(vocabulary.where(orphaned).admitted().rows)
+        vocabularies[field.name] = vocabulary.where(~orphaned)
+    inherited = dataclasses.replace(
+        encoding, fields=[*encoding.fields, *fields], vocabularies=vocabularies
+    )
+    return _count_pairs(inherited, [], store, allocator, config)
+
+
+def _find_field(encoding: Encoding, name: str) -> str:
+    fields = joinable_fields(encoding)
+    matches = [f for f in fields if f == name] or [f for f in fields if f.lower() == name.lower()]
+    if not matches:
+        raise InputError(
+            f"Can't cross {name!r}: only ids and bucketed numbers can be crossed. "
+            f"Choose from: {', '.join(fields)}."
+        )
+    return matches[0]
+
+
+def _count_pairs(
+    encoding: Encoding,
+    new_fields: Sequence[Field],
+    store: RowStore,
+    allocator: RowAllocator,
+    config: Config,
+) -> tuple[Encoding, Iterable[Rows]]:
+    fields = [field for field in (*encoding.fields, *new_fields) if field.encoding in PAIRED]
+    if not fields:
+        return encoding, store
+    layout, scratch = encoding.layout, Scratch(config.cache_dir)
+    counters = {field.name: KeyCounter(scratch) for field in fields}
+    for rows in store:
+        for field in fields:
+            keys = joint_keys(layout, field.sources, rows["ids"])
+            counters[field.name].add(keys, np.ones(len(keys), np.int64))
+    known = {name: vocabulary.keys for name, vocabulary in encoding.vocabularies.items()}
+    crosses = {field.name: counters[field.name] for field in fields if field.encoding == "cross"}
+    counts = most_frequent(crosses, config.max_ids, known)
+    grown = admit_ids(encoding, new_fields, counts, allocator, config)
+
+    out_of_fold: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
+    for field in grown.fields:
+        if field.encoding == "rate":
+            name = field.name
+            today = most_frequent({name: counters[name]}, _MAX_RATE_KEYS, known)[name]
+            vocabulary = grown.vocabularies.get(name, Vocabulary()).counted(today, grown.generation)
+            fresh = vocabulary.where(vocabulary.last_seen > grown.generation - config.evict_after)
+            fresh.rows[:] = -1
+            bounded = with_bounded_waiting({name: fresh}, _MAX_RATE_KEYS)[name]
+            grown.vocabularies[name] = bounded
+            out_of_fold[grown.layout.slots_of(name).start] = _tally(field, bounded, layout, store)
+
+    def training_rows() -> Iterator[Rows]:
+        for rows in store:
+            ids = np.array(grown.graph.with_pairs(tf.constant(rows["ids"])))
+            for slot, rate_rows in out_of_fold.items():
+                ids[:, slot] = rate_rows(rows["ids"])
+            yield rows | {"ids": ids}
+
+    return grown, training_rows()
+
+
+def _tally(
+    field: Field, vocabulary: Vocabulary, layout: Layout, store: RowStore
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Adds the store's clicks to the vocabulary and points each key at its bucket's row.
+
+    Returns what gives a stored block's rows their buckets from the other folds' clicks alone.
+    """
+    index, size = pd.Index(vocabulary.keys), len(vocabulary.keys)
+
+    def cells(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Stored blocks are shuffled, so position is a random fold. Position -1 is for keys past
+        # the cap: a spare last line that stays in bucket 0.
+        return np.arange(len(ids)) % FOLDS, index.get_indexer(joint_keys(layout, field.sources, ids))
+
+    shown, clicked = np.zeros((2, FOLDS, size + 1), np.float32)
+    for rows in store:
+        where = cells(rows["ids"])
+        np.add.at(shown, where, np.float32(1))
+        np.add.at(clicked, where, rows["labels"])
+    vocabulary.clicks[:] += clicked[:, :size].sum(axis=0)
+    counts, clicks = vocabulary.counts, vocabulary.clicks
+    vocabulary.rows[:] = rate_buckets(counts, clicks, field.center).astype(np.int32) + field.first_row
+    buckets = np.zeros((FOLDS, size + 1), np.uint8)
+    for fold in range(FOLDS):
+        others = counts - shown[fold, :size], clicks - clicked[fold, :size]
+        buckets[fold, :size] = rate_buckets(*others, field.center)
+    return lambda ids: buckets[cells(ids)].astype(np.int32) + field.first_row

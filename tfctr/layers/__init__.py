@@ -1,0 +1,15 @@
+"""Keras layers for CTR models. Embeddings have the shape (batch, fields, dim) throughout."""
+
+from tfctr.layers.embedding import DenseFeatures, FieldEmbedding, model_inputs
+from tfctr.layers.interaction import CrossNetwork, FMInteraction, InnerProducts
+from tfctr.layers.mlp import MLP
+
+__all__ = [
+    "MLP",
+    "CrossNetwork",
+    "DenseFeatures",
+    "FMInteraction",
+    "FieldEmbedding",
+    "InnerProducts",
+    "model_inputs",
+]

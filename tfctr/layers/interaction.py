@@ -1,0 +1,85 @@
+"""Layers in which fields meet."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfctr.layers.mlp import derived_seed
+
+
+def _check_vectors(shape: tuple[int | None, ...]) -> None:
+    if len(shape) != 3:
+        raise ValueError(f"Vectors must have the shape (batch, fields, dim). Received: {shape}")
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class FMInteraction(keras.layers.Layer):
+    """Σ_{i<j} ⟨v_i, v_j⟩ in linear time (Rendle 2010): (batch, fields, dim) to (batch, 1)."""
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        _check_vectors(input_shape)
+
+    def call(self, vectors: tf.Tensor) -> tf.Tensor:
+        return _pairwise_sum(vectors)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
+        return input_shape[0], 1
+
+
+@tf.custom_gradient
+def _pairwise_sum(vectors: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    total = tf.reduce_sum(vectors, axis=1)
+    flat = tf.reshape(vectors, [-1, vectors.shape[1] * vectors.shape[2]])
+    squares = tf.reduce_sum(tf.square(flat), axis=1, keepdims=True)
+
+    # The gradient is total - v_i. Written out, it takes half the passes that autodiff would.
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        spread = tf.constant(np.tile(np.eye(vectors.shape[2]), vectors.shape[1]), vectors.dtype)
+        return tf.reshape((upstream * total) @ spread - upstream * flat, tf.shape(vectors))
+
+    return 0.5 * (tf.reduce_sum(tf.square(total), axis=1, keepdims=True) - squares), gradient
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class InnerProducts(keras.layers.Layer):
+    """⟨v_i, v_j⟩ for each i < j (Qu et al. 2016): (batch, fields, dim) to (batch, pairs)."""
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        _check_vectors(input_shape)
+
+    def call(self, vectors: tf.Tensor) -> tf.Tensor:
+        fields = vectors.shape[1]
+        products = tf.reshape(tf.matmul(vectors, vectors, transpose_b=True), [-1, fields**2])
+        first, second = np.triu_indices(fields, k=1)
+        return tf.gather(products, first * fields + second, axis=1)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, int]:
+        return input_shape[0], input_shape[1] * (input_shape[1] - 1) // 2
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class CrossNetwork(keras.layers.Layer):
+    """x ← x0 * (W x + b) + x, `depth` times (Wang et al. 2021). Keeps the shape (batch, n)."""
+
+    def __init__(self, depth: int = 2, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.depth = depth
+        self.seed = seed
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.crosses = []
+        for level in range(self.depth):
+            initializer = keras.initializers.GlorotUniform(derived_seed(self.seed, level))
+            self.crosses.append(keras.layers.Dense(input_shape[-1], kernel_initializer=initializer))
+            self.crosses[-1].build(input_shape)
+
+    def call(self, first: tf.Tensor) -> tf.Tensor:
+        crossed = first
+        for cross in self.crosses:
+            crossed = first * cross(crossed) + crossed
+        return crossed
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "depth": self.depth, "seed": self.seed}

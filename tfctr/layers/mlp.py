@@ -1,0 +1,117 @@
+"""The network that every deep model shares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+_NORM_MOMENTUM = 0.9
+_NORM_EPSILON = 1e-5
+
+
+def derived_seed(seed: int | None, part: int) -> int | None:
+    """A seed for one part of a model, unrelated to its other parts'."""
+    return None if seed is None else int(np.random.default_rng([seed, part]).integers(2**30))
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class MLP(keras.layers.Layer):
+    """Hidden layers, then one linear unit: (batch, n) to (batch, 1).
+
+    Args:
+        hidden_units: Width of each hidden layer.
+        activation: Name of a Keras activation.
+        dropout: Share of each hidden layer's outputs dropped in training.
+        batch_norm: Whether to normalise before each activation.
+        seed: Makes the first weights and the dropout repeatable.
+    """
+
+    def __init__(
+        self,
+        hidden_units: Sequence[int] = (400, 400, 400),
+        activation: str = "relu",
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not all(units > 0 for units in hidden_units):
+            raise ValueError(f"hidden_units must be positive. Received: {hidden_units}")
+        if not 0 <= dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1. Received: {dropout}")
+        self.hidden_units = tuple(hidden_units)
+        self.activation = activation
+        self.dropout = dropout
+        self.batch_norm = batch_norm
+        self.seed = seed
+        self.activate = keras.activations.get(activation)
+        if dropout:
+            self.noise = keras.random.SeedGenerator(seed)
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        sizes = [input_shape[-1], *self.hidden_units, 1]
+        self.kernels, self.biases, self.norms = [], [], []
+        for depth, units in enumerate(sizes[1:]):
+            initializer = keras.initializers.GlorotNormal(derived_seed(self.seed, depth))
+            self.kernels.append(self.add_weight((sizes[depth], units), initializer))
+            self.biases.append(self.add_weight((units,), "zeros"))
+        for units in self.hidden_units if self.batch_norm else ():
+            self.norms.append(_BatchNorm(units))
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        for depth in range(len(self.hidden_units)):
+            x = self._linear(x, depth)
+            if self.batch_norm:
+                x = self.norms[depth](x, training=training)
+            x = self.activate(x)
+            if training and self.dropout:
+                x = self._drop(x)
+        return self._linear(x, -1)
+
+    def _linear(self, x: tf.Tensor, depth: int) -> tf.Tensor:
+        # TensorFlow fuses bias_add with the product and the activation; Dense's plain add it can't.
+        return tf.nn.bias_add(tf.matmul(x, self.kernels[depth]), self.biases[depth])
+
+    def _drop(self, x: tf.Tensor) -> tf.Tensor:
+        # One random byte for each unit takes a quarter of the draws that floats would.
+        units = x.shape[1]
+        shape = [tf.shape(x)[0], -(-units // 4)]
+        words = tf.random.stateless_uniform(
+            shape, tf.cast(self.noise.next(), tf.int32), None, None, tf.int32
+        )
+        draws = tf.reshape(tf.bitcast(words, tf.uint8), [-1, shape[1] * 4])[:, :units]
+        threshold = min(round(self.dropout * 256), 255)
+        return x * (tf.cast(draws >= threshold, x.dtype) * (256 / (256 - threshold)))
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, int]:
+        return input_shape[0], 1
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("hidden_units", "activation", "dropout", "batch_norm", "seed")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+class _BatchNorm(keras.layers.Layer):
+    """Batch normalisation on TensorFlow's fused kernel, which Keras' layer doesn't use."""
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.gamma = self.add_weight((units,), "ones")
+        self.beta = self.add_weight((units,), "zeros")
+        self.mean = self.add_weight((units,), "zeros", trainable=False, aggregation="mean")
+        self.variance = self.add_weight((units,), "ones", trainable=False, aggregation="mean")
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not (training and self.trainable):
+            scale = self.gamma * tf.math.rsqrt(self.variance + _NORM_EPSILON)
+            return x * scale + (self.beta - self.mean * scale)
+        normal, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            x[:, None, None, :], self.gamma.value, self.beta.value, epsilon=_NORM_EPSILON
+        )
+        for moving, current in (self.mean, mean), (self.variance, variance):
+            moving.assign(_NORM_MOMENTUM * moving + (1 - _NORM_MOMENTUM) * current)
+        return tf.squeeze(normal, axis=[1, 2])

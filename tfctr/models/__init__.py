@@ -1,0 +1,23 @@
+"""The models: ids in, logits out. Importing this package registers them for `.keras` files."""
+
+from tfctr import optimizers as optimizers
+from tfctr.models.base import CTRModel
+from tfctr.models.dcnv2 import DCNv2
+from tfctr.models.deepfm import DeepFM
+from tfctr.models.fm import FM
+from tfctr.models.fnn import FNN
+from tfctr.models.lr import LR
+from tfctr.models.pnn import PNN
+from tfctr.models.wide_deep import WideDeep
+
+MODELS: dict[str, type[CTRModel]] = {
+    "deepfm": DeepFM,
+    "fnn": FNN,
+    "fm": FM,
+    "lr": LR,
+    "wide-deep": WideDeep,
+    "pnn": PNN,
+    "dcnv2": DCNv2,
+}
+
+__all__ = ["FM", "FNN", "LR", "MODELS", "PNN", "CTRModel", "DCNv2", "DeepFM", "WideDeep"]

@@ -1,0 +1,108 @@
+"""What the models share: the table, the bias w0 and, for the deep ones, a network."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
+from tfctr.layers.embedding import Inputs
+from tfctr.layers.mlp import derived_seed
+from tfctr.layout import Layout
+
+
+class CTRModel(keras.Model):
+    """Maps `{"ids", "values"}` to logits of shape (batch, 1). Its weights exist from the start.
+
+    Args:
+        layout: The encoder's `layout`.
+        embedding_dim: Length of each feature's vector.
+        init_scale: Standard deviation of the table's first values.
+        seed: Makes the first weights and the dropout repeatable.
+    """
+
+    joined_embedding = False
+
+    def __init__(
+        self,
+        layout: Layout,
+        embedding_dim: int = 10,
+        init_scale: float = 0.01,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.layout = Layout.of(layout)
+        self.seed = seed
+        self.embedding = FieldEmbedding(
+            self.layout, embedding_dim, init_scale, self.joined_embedding, seed
+        )
+        self.dense_features = DenseFeatures(self.layout)
+        self.bias = self.add_weight((1,), "zeros", name="w0")
+
+    def start_at(self, logit: float) -> None:
+        """Makes the untrained model predict about this logit for every row."""
+        self.bias.assign([logit])
+
+    def build(self, input_shape: Any = None) -> None:
+        self.built = True
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "layout": dataclasses.asdict(self.layout),
+            "embedding_dim": self.embedding.embedding_dim,
+            "init_scale": self.embedding.init_scale,
+            "seed": self.seed,
+        }
+
+
+class ShallowModel(CTRModel):
+    """A model without a network, in which each dense feature has one weight."""
+
+    def __init__(self, layout: Layout, *args: Any, **kwargs: Any) -> None:
+        super().__init__(layout, *args, **kwargs)
+        if self.layout.dense:
+            self.dense_weights = self.add_weight((len(self.layout.dense), 1), "zeros")
+        self.build()
+
+    def linear(self, inputs: Inputs, weights: tf.Tensor) -> tf.Tensor:
+        """w0 + Σ w_i x_i"""
+        total = self.bias + tf.reduce_sum(weights, axis=1, keepdims=True)
+        if self.layout.dense:
+            total += tf.matmul(self.dense_features(inputs), self.dense_weights)
+        return total
+
+
+class DeepModel(CTRModel):
+    """A model with a network. See `CTRModel` and `tfctr.layers.MLP` for the arguments."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        embedding_dim: int = 10,
+        hidden_units: Sequence[int] = (400, 400, 400),
+        activation: str = "relu",
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(layout, embedding_dim, **kwargs)
+        self.mlp = MLP(hidden_units, activation, dropout, batch_norm, derived_seed(self.seed, 1))
+        self.mlp.build((None, self.network_width() + len(self.layout.dense)))
+        self.build()
+
+    def network_width(self) -> int:
+        """How many numbers the network reads, dense features aside."""
+        return len(self.layout.fields) * self.embedding.embedding_dim
+
+    def side_by_side(self, inputs: Inputs, *parts: tf.Tensor) -> tf.Tensor:
+        """The parts, each flattened, then the dense features: (batch, n)."""
+        flat = [tf.reshape(part, [-1, part.shape[1:].num_elements()]) for part in parts]
+        return tf.concat([*flat, self.dense_features(inputs)] if self.layout.dense else flat, 1)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("hidden_units", "activation", "dropout", "batch_norm")
+        return super().get_config() | {name: getattr(self.mlp, name) for name in names}

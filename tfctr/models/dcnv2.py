@@ -1,0 +1,25 @@
+"""DCN V2 in its stacked form (Wang et al. 2021, arXiv 2008.13535)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfctr.layers import CrossNetwork
+from tfctr.layers.embedding import Inputs
+from tfctr.layers.mlp import derived_seed
+from tfctr.models.base import DeepModel
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class DCNv2(DeepModel):
+    """logit = w0 + MLP(cross(cross(v_1 … v_m)))"""
+
+    def build(self, input_shape: Any = None) -> None:
+        self.cross = CrossNetwork(depth=2, seed=derived_seed(self.seed, 2))
+        self.cross.build((None, self.mlp.kernels[0].shape[0]))
+
+    def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        _, vectors = self.embedding(inputs)
+        crossed = self.cross(self.side_by_side(inputs, vectors))
+        return self.bias + self.mlp(crossed, training=training)

@@ -1,0 +1,22 @@
+"""Logistic regression."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfctr.layers.embedding import Inputs
+from tfctr.layout import Layout
+from tfctr.models.base import ShallowModel
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class LR(ShallowModel):
+    """logit = w0 + Σ w_i x_i. It has no vectors, whatever `embedding_dim` says."""
+
+    def __init__(self, layout: Layout, **kwargs: Any) -> None:
+        super().__init__(layout, **kwargs | {"embedding_dim": 0})
+
+    def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        weights, _ = self.embedding(inputs)
+        return self.linear(inputs, weights)

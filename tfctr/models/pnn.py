@@ -1,0 +1,27 @@
+"""The inner-product network (Qu et al. 2016, arXiv 1611.00144)."""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfctr.layers import InnerProducts
+from tfctr.layers.embedding import Inputs
+from tfctr.models.base import DeepModel
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class PNN(DeepModel):
+    """logit = w0 + MLP(v_1 … v_m, ⟨v_i, v_j⟩ for each i < j)"""
+
+    def network_width(self) -> int:
+        return super().network_width() + math.comb(len(self.layout.fields), 2)
+
+    def build(self, input_shape: Any = None) -> None:
+        self.products = InnerProducts()
+
+    def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        _, vectors = self.embedding(inputs)
+        features = self.side_by_side(inputs, vectors, self.products(vectors))
+        return self.bias + self.mlp(features, training=training)

@@ -1,0 +1,17 @@
+"""Wide & Deep (Cheng et al. 2016, arXiv 1606.07792)."""
+
+import keras
+import tensorflow as tf
+
+from tfctr.layers.embedding import Inputs
+from tfctr.models.base import DeepModel
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class WideDeep(DeepModel):
+    """logit = w0 + Σ w_i x_i + MLP(v_1 … v_m). Crosses reach the wide part as fields."""
+
+    def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        weights, vectors = self.embedding(inputs)
+        wide = self.bias + tf.reduce_sum(weights, axis=1, keepdims=True)
+        return wide + self.mlp(self.side_by_side(inputs, vectors), training=training)

@@ -1,0 +1,233 @@
+"""Optimizers that touch only the table rows that a batch used."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def sum_duplicates(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+    """Adds up the slices that belong to the same row."""
+    rows, positions = tf.unique(gradient.indices)
+    if gradient.values.shape.rank != 2 or tf.config.list_logical_devices("GPU"):
+        sums = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
+        return tf.IndexedSlices(sums, rows, gradient.dense_shape)
+    # On a CPU, this product with a 0/1 matrix is several times faster than the segment sum.
+    count = tf.size(positions)
+    sums = tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=tf.transpose(tf.stack([positions, tf.range(count)])),
+        a_values=tf.ones([count], gradient.dtype),
+        a_shape=tf.cast([tf.size(rows), count], tf.int64),
+        b=gradient.values,
+    )
+    return tf.IndexedSlices(sums, rows, gradient.dense_shape)
+
+
+class _LazyOptimizer(keras.optimizers.Optimizer):
+    """Routes sparse gradients, with duplicates summed, to a row-wise update."""
+
+    def __init__(self, learning_rate: Any, l2: float, **kwargs: Any) -> None:
+        if l2 < 0:
+            raise ValueError(f"l2 can't be negative. Received: {l2}")
+        rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
+        super().__init__(learning_rate=rate, **kwargs)
+        self.l2 = l2
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+            # Each replica sends a row once, however often its batch used it.
+            grads = [sum_duplicates(g) if isinstance(g, tf.IndexedSlices) else g for g in grads]
+        super().apply(grads, trainable_variables)
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        rate = tf.cast(learning_rate, variable.dtype)
+        step = tf.cast(self.iterations, tf.int32) + 1
+        index = self._get_variable_index(variable)
+        if isinstance(gradient, tf.IndexedSlices):
+            self._update_rows(variable, index, sum_duplicates(gradient), rate, step)
+        else:
+            self._update_all(variable, index, gradient, rate, step)
+
+    def _update_rows(
+        self, table: Any, index: int, gradient: tf.IndexedSlices, rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
+        raise NotImplementedError
+
+    def _update_all(
+        self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
+        raise NotImplementedError
+
+    def forget_rows(self, table: keras.Variable, rows: Any) -> None:
+        """Gives these rows of the table the state of rows that were never touched."""
+        for slots in self._row_slots():
+            slot = slots[self._get_variable_index(table)].value
+            _store(rows, (slot, tf.zeros([len(rows), *slot.shape[1:]])))
+
+    def _row_slots(self) -> Sequence[Sequence[keras.Variable]]:
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "l2": self.l2}
+
+
+def _store(rows: tf.Tensor, *updates: tuple[Any, tf.Tensor]) -> None:
+    for variable, values in updates:
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=values)
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class LazyAdam(_LazyOptimizer):
+    """Adam whose cost doesn't grow with the table. It equals Adam when every row is touched.
+
+    Args:
+        learning_rate: A number or a Keras schedule.
+        l2: Adds l2 / 2 times the table's sum of squares to the loss. A row pays for the steps
+            that skipped it when it is next touched. Other weights are not penalised.
+        beta_1: Decay of the mean gradient.
+        beta_2: Decay of the mean squared gradient.
+        epsilon: Keeps the division finite.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        l2: float = 0.0,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, l2, **kwargs)
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
+        self._last_steps = [
+            self.add_variable(variable.shape[:1], dtype="float32", name=f"last_step_{index}")
+            for index, variable in enumerate(variables)
+        ]
+
+    def _row_slots(self) -> Sequence[Sequence[keras.Variable]]:
+        return self._means, self._squares
+
+    def forget_rows(self, table: keras.Variable, rows: Any) -> None:
+        super().forget_rows(table, rows)
+        now = tf.fill([len(rows)], tf.cast(self.iterations, tf.float32))
+        _store(rows, (self._last_steps[self._get_variable_index(table)].value, now))
+
+    def _decays(self, step: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
+        steps = tf.cast(step, dtype)
+        return self.beta_1**steps, self.beta_2**steps
+
+    def _update_rows(
+        self, table: Any, index: int, gradient: tf.IndexedSlices, rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
+        rows, slope = gradient.indices, gradient.values
+        means, squares = self._means[index].value, self._squares[index].value
+        weights = tf.gather(table, rows)
+        if self.l2:
+            last_steps = self._last_steps[index].value
+            now = tf.cast(step, tf.float32)
+            # float32 counts exactly up to 2**24 steps; past that, a gap may round to 0.
+            owed = self.l2 * tf.maximum(now - tf.gather(last_steps, rows), 1)
+            slope += tf.reshape(owed, [-1] + [1] * (len(table.shape) - 1)) * weights
+            _store(rows, (last_steps, tf.fill(tf.shape(rows), now)))
+        mean = self.beta_1 * tf.gather(means, rows) + (1 - self.beta_1) * slope
+        square = self.beta_2 * tf.gather(squares, rows) + (1 - self.beta_2) * tf.square(slope)
+        decay_1, decay_2 = self._decays(step, rate.dtype)
+        size = rate * tf.sqrt(1 - decay_2) / (1 - decay_1)
+        weights -= size * mean / (tf.sqrt(square) + self.epsilon)
+        _store(rows, (table, weights), (means, mean), (squares, square))
+
+    def _update_all(
+        self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
+        decay_1, decay_2 = self._decays(step, rate.dtype)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._means[index].value.handle,
+            v=self._squares[index].value.handle,
+            beta1_power=decay_1,
+            beta2_power=decay_2,
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("beta_1", "beta_2", "epsilon")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class LazyFtrl(_LazyOptimizer):
+    """FTRL-Proximal (McMahan et al. 2013) that leaves untouched rows as they are.
+
+    Args:
+        learning_rate: The paper's alpha.
+        l2: Adds l2 / 2 times the table's sum of squares to each step's loss.
+        l1: A table weight is exactly 0 until its summed gradient exceeds this.
+        beta: Damps a weight's first steps.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.1,
+        l2: float = 0.0,
+        l1: float = 0.0,
+        beta: float = 1e-3,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, l2, **kwargs)
+        self.l1 = l1
+        self.beta = beta
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._sums, self._squares = self.add_optimizer_variables(variables, ["sum", "square"])
+
+    def _row_slots(self) -> Sequence[Sequence[keras.Variable]]:
+        return self._sums, self._squares
+
+    def _advance(
+        self, weights: Any, total: Any, square: Any, slope: tf.Tensor, rate: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The paper's z, kept times alpha so that rate cuts don't rescale it; n; the divisor."""
+        new_square = square + tf.square(slope)
+        growth = tf.sqrt(new_square) - tf.sqrt(square)
+        # The paper starts every weight at 0. This start keeps any other first value too.
+        total = tf.where(square > 0, total, -self.beta * weights)
+        return total + rate * slope - growth * weights, new_square, tf.sqrt(new_square) + self.beta
+
+    def _update_rows(
+        self, table: Any, index: int, gradient: tf.IndexedSlices, rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
+        rows = gradient.indices
+        state = table, self._sums[index].value, self._squares[index].value
+        weights, total, square = (tf.gather(variable, rows) for variable in state)
+        total, square, divisor = self._advance(weights, total, square, gradient.values, rate)
+        shrunk = tf.sign(total) * tf.nn.relu(tf.abs(total) - rate * self.l1)
+        weights = -shrunk / (divisor + rate * self.l2 * tf.cast(step, rate.dtype))
+        _store(rows, *zip(state, (weights, total, square), strict=True))
+
+    def _update_all(
+        self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
+        sums, squares = self._sums[index], self._squares[index]
+        total, square, divisor = self._advance(variable, sums.value, squares.value, gradient, rate)
+        for target, value in (variable, -total / divisor), (sums, total), (squares, square):
+            self.assign(target, value)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "l1": self.l1, "beta": self.beta}

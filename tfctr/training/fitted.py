@@ -1,0 +1,86 @@
+"""A trained model with everything that it needs to score raw rows."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tfctr.models  # noqa: F401  (registers the classes that .keras files name)
+from tfctr.data.blocks import Block
+from tfctr.data.rowstore import Rows
+from tfctr.errors import InputError
+from tfctr.export.folder import reading
+from tfctr.features.encoding import Encoding
+from tfctr.training.record import Record
+
+Scorer = Callable[[Rows], np.ndarray]
+
+# Small enough for a layer's outputs to stay in the processor's cache.
+_SCORING_ROWS = 4096
+
+
+def scorer_of(model: keras.Model) -> Scorer:
+    """A function from encoded rows to logits."""
+
+    @tf.function(reduce_retracing=True, autograph=False)
+    def forward(ids: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(model({"ids": ids, "values": values}, training=False), [-1])
+
+    def logits(rows: Rows) -> np.ndarray:
+        ids, values = rows["ids"], rows["values"]
+        specs = (tf.TensorSpec([None, array.shape[1]], array.dtype) for array in (ids, values))
+        call = forward.get_concrete_function(*specs)
+        parts = [slice(start, start + _SCORING_ROWS) for start in range(0, len(ids), _SCORING_ROWS)]
+        return np.concatenate([call(tf.constant(ids[p]), tf.constant(values[p])) for p in parts])
+
+    return logits
+
+
+@dataclasses.dataclass(eq=False)
+class Fitted:
+    """The result of training.
+
+    Attributes:
+        gate_rows: Rows that it was neither trained nor calibrated on, if any were given.
+    """
+
+    record: Record
+    encoding: Encoding
+    model: keras.Model
+    gate_rows: Block | None = None
+
+    @functools.cached_property
+    def logits(self) -> Scorer:
+        return scorer_of(self.model)
+
+    def score_encoded(self, rows: Rows) -> np.ndarray:
+        return self.record.facts.calibration(self.logits(rows))
+
+    def score(self, block: Block) -> np.ndarray:
+        """Each row's click probability."""
+        return self.score_encoded(self.encoding.encode(block))
+
+    def save(self, folder: Path) -> None:
+        self.record.save(folder)
+        self.encoding.save(folder / "state")
+        self.model.save(folder / "state" / "model.keras")
+
+    @classmethod
+    def load(cls, folder: Path, *, with_optimizer: bool = True) -> "Fitted":
+        record = Record.load(folder)
+        path = folder / "state" / "model.keras"
+        with reading(folder):
+            try:
+                model = keras.saving.load_model(path, compile=with_optimizer, safe_mode=True)
+            except TypeError as error:
+                if record.config.model != "custom":
+                    raise
+                raise InputError(
+                    f"{path} holds your own Keras classes. Open it in Python with tfctr.load, "
+                    "after importing them under @keras.saving.register_keras_serializable."
+                ) from error
+            return cls(record, Encoding.load(folder / "state"), model)

@@ -1,0 +1,49 @@
+"""Judges logits on the validation rows, as they would be served: calibrated."""
+
+import dataclasses
+
+import numpy as np
+
+from tfctr import metrics
+from tfctr.calibration import Calibration, has_enough_clicks
+from tfctr.config import Config
+from tfctr.data.blocks import true_weights
+from tfctr.data.rowstore import Rows
+
+
+def calibrate(
+    logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config
+) -> tuple[Calibration, Calibration]:
+    """Calibrations of the logits plus each row's position bias, and of the logits alone.
+
+    The second is served: it holds the position fixed where predicted clicks match observed ones.
+    """
+    labels, weights = targets["labels"], true_weights(targets, config)
+    placed = Calibration(offset=float(np.log(config.negative_rate * config.presampled_negatives)))
+    shown = _with_positions(logits, position_biases, targets)
+    if config.calibrate and has_enough_clicks(labels[weights > 0]):
+        placed = placed.refitted(shown, labels, weights)
+    if not len(position_biases) or not len(labels):
+        return placed, placed
+    return placed, placed.refitted(logits, placed(shown), weights, scale=False)
+
+
+def _with_positions(logits: np.ndarray, position_biases: np.ndarray, targets: Rows) -> np.ndarray:
+    return logits + position_biases[targets["positions"]] if len(position_biases) else logits
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    log_loss: float
+    auc: float
+
+    def cost(self, config: Config) -> float:
+        """What training lowers."""
+        return -self.auc if config.monitor == "auc" else self.log_loss
+
+
+def judge(logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config) -> Verdict:
+    placed, _ = calibrate(logits, position_biases, targets, config)
+    shown = _with_positions(logits, position_biases, targets)
+    labels, weights = targets["labels"], true_weights(targets, config)
+    return Verdict(metrics.log_loss(labels, placed(shown), weights), metrics.auc(labels, shown, weights))
