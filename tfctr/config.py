@@ -80,6 +80,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     fm_epochs: Count | None = None
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)] | None = None
     learning_rate: Positive | None = None
+    fm_learning_rate: Positive | None = None
     validations_per_epoch: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
     patience: Count | None = None
     rate_cut: Share | None = None

@@ -1,12 +1,18 @@
 """What every command shares: exit statuses, one-line errors and a quiet TensorFlow."""
 
 import argparse
+import contextlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
 from tfctr.errors import TfctrError
+
+if TYPE_CHECKING:
+    from tfctr.run import Run
 
 INTERRUPTED = 130
 
@@ -19,6 +25,38 @@ def new_parser(name: str, description: str, examples: str = "") -> argparse.Argu
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+
+
+def names(text: str) -> list[str]:
+    """The value of a flag such as `--ignore A,B`."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_reading_flags(parser: Any) -> None:
+    formats = "csv, tsv, parquet, jsonl, criteo, libffm, libsvm, libfm or tfrecord"
+    parser.add_argument("--format", metavar="NAME", help=f"{formats}, if the file doesn't tell")
+    parser.add_argument("--encoding", metavar="NAME", help="of text files (default: utf-8)")
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", help="a model folder, as given to tfctr-train --out")
+    parser.add_argument("data", nargs="+", metavar="FILE", help="files, globs or folders")
+    parser.add_argument("--version", type=int, metavar="N", help="default: the newest published")
+    add_reading_flags(parser)
+    parser.set_defaults(encoding="utf-8")
+
+
+def load_run(arguments: argparse.Namespace) -> "Run":
+    """The model that `add_scoring_arguments` names. A wrong folder is refused at once."""
+    from tfctr.export.folder import ModelFolder
+
+    folder = ModelFolder(arguments.folder)
+    path = folder.run_path(folder.find(arguments.version))
+    import_tensorflow()
+    from tfctr.run import Run
+    from tfctr.training.fitted import Fitted
+
+    return Run(Fitted.load(path, with_optimizer=False))
 
 
 def run_command(
@@ -48,7 +86,32 @@ def run_command(
 
 def import_tensorflow() -> None:
     """Imports TensorFlow without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL is set."""
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    with importing_tensorflow():
+        pass
+
+
+@contextlib.contextmanager
+def importing_tensorflow() -> Iterator[None]:
+    """Does that in a thread, while the body reads files."""
+    if "tensorflow" in sys.modules:
+        yield
+        return
+    with _muted(), ThreadPoolExecutor(max_workers=1) as thread:
+        importing = thread.submit(_import)
+        yield
+        importing.result()
+
+
+def _import() -> None:
+    import tensorflow as tf
+
+    tf.config.list_physical_devices()
+
+
+@contextlib.contextmanager
+def _muted() -> Iterator[None]:
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        yield
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -59,9 +122,7 @@ def import_tensorflow() -> None:
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), 2)
     try:
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()
+        yield
     finally:
         os.dup2(audible, 2)
     for noisy in ("tensorflow", "absl"):

@@ -27,13 +27,23 @@ from tfctr.schema import Column
 
 @dataclasses.dataclass(frozen=True)
 class Precedent:
-    """What an earlier run settled, and the rows that it held out and has yet to learn."""
+    """What an earlier run settled.
+
+    Attributes:
+        unlearned: The rows that it held out and has yet to learn.
+        consumed: Digests of the sources that it has trained on.
+    """
 
     columns: Sequence[Column]
-    time_column: Column | None
-    positions: Sequence[str]
-    unlearned: Block | None
-    unlearned_digests: Sequence[str]
+    time_column: Column | None = None
+    positions: Sequence[str] = ()
+    unlearned: Block | None = None
+    unlearned_digests: Sequence[str] = ()
+    consumed: Sequence[str] = ()
+
+
+class AlreadyConsumedError(Exception):
+    """The earlier run has trained on every source that was given."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +52,8 @@ class ClickLog:
 
     Attributes:
         config: The settings, with column names spelled as in the log.
+        left_out: Why each of the other columns is no input.
+        remarks: The stray cell that made text of a column, by column.
         train: Makes one pass over the training rows.
         sample: At most `search_rows` of them, drawn at random, in the log's order.
         valid: The validation rows; None if none were asked for.
@@ -53,6 +65,7 @@ class ClickLog:
     config: Config
     columns: list[Column]
     left_out: dict[str, str]
+    remarks: dict[str, str]
     train: Callable[[], Iterator[Block]]
     train_rows: int
     sample: Block
@@ -62,6 +75,9 @@ class ClickLog:
     time_column: Column | None
     positions: list[str]
     digests: dict[str, list[str]]
+
+    def with_settings(self, **settings: Any) -> "ClickLog":
+        return dataclasses.replace(self, config=self.config.updated(**settings))
 
 
 def open_labelled(source: Any, config: Config, expected: Sequence[str] = ()) -> Log:
@@ -87,10 +103,8 @@ def read_click_log(
     """Reads the sources. Without `valid`, it holds out validation rows unless told not to."""
     random = np.random.default_rng(config.seed)
     if precedent:
-        log = open_labelled(data, config, [column.name for column in precedent.columns])
         columns, time_column = list(precedent.columns), precedent.time_column
-        names = [column.name for column in (*columns, time_column) if column]
-        spool = Spool(log, names, config, progress, positions=precedent.positions)
+        spool = _unconsumed(data, precedent, config, progress)
     else:
         log = open_labelled(data, config)
         config = spelled_as_in(log, config)
@@ -100,7 +114,7 @@ def read_click_log(
         spool = Spool(log, names, config, progress, list(profiles.values()))
     split.require_both_classes(
         spool.labels,
-        f"{log.name}: the rows",
+        f"{spool.name}: the rows",
         f"Check that {config.label!r} is the label column, or give more rows.",
         each=2 if hold_out and valid is None else 1,
     )
@@ -123,10 +137,13 @@ def read_click_log(
         training = _with_fewer_negatives(training, spool.labels, config.negative_rate, random)
     sample = spool.gather(columns, split.at_most(training, config.search_rows, random))
     left_out: dict[str, str] = {}
+    remarks: dict[str, str] = {}
     if precedent:
         _require_fitting_ids(spool, columns)
     else:
         columns, left_out = judge_columns(log, columns, constant, sample, config)
+        undeclared = [c.name for c in columns if c.name not in declared_kinds(config)]
+        remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
 
     def read_other(source: Any) -> Spool:
         names = [column.name for column in columns]
@@ -158,9 +175,23 @@ def read_click_log(
 
     train_rows = int(training.sum()) + sum(map(len, carried))
     return ClickLog(
-        config, columns, left_out, train, train_rows, sample, validation, how, test_spool,
+        config, columns, left_out, remarks, train, train_rows, sample, validation, how, test_spool,
         time_column, spool.positions, digests,
     )  # fmt: skip
+
+
+def _unconsumed(data: Any, precedent: Precedent, config: Config, progress: Progress) -> Spool:
+    names = [column.name for column in (*precedent.columns, precedent.time_column) if column]
+    given = open_labelled(data, config, names)
+    log = given.without(precedent.consumed)
+    if log is None:
+        raise AlreadyConsumedError
+    if skipped := len(given.files) - len(log.files):
+        progress.say(f"Passing over {skipped:,} of {len(given.files):,} files, learned already")
+    spool = Spool(log, names, config, progress, positions=precedent.positions)
+    if spool.digests[0] in precedent.consumed:
+        raise AlreadyConsumedError
+    return spool
 
 
 def _hold_out(

@@ -8,16 +8,17 @@ import pandas as pd
 from tfctr import metrics
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku"}
-# Stems that are commonly run together with "id", as in "userid".
-_JOINED_ID = re.compile(r"(user|item|ad|app|site|\w{4,}(?<![alpqv])(?<![oiu][dlmpqv])(?<!br))id")
+# Run together with "id", as in "userid". Any word would match "paid" and "bid" too.
+_ID_STEMS = ("user", "item", "ad", "app", "site", "device", "product", "campaign", "creative")
 _FEW_VALUES = 24
 _SIGNIFICANT = 4.0
+_LARGE_SHARE = 0.02
 _GIVEAWAY_AUC = 0.995
 
 
 def is_named_as_id(name: str) -> bool:
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    return bool(words) and (words[-1] in _ID_WORDS or bool(_JOINED_ID.fullmatch(words[-1])))
+    return bool(words) and words[-1] in {*_ID_WORDS, *(f"{stem}id" for stem in _ID_STEMS)}
 
 
 def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:
@@ -25,17 +26,22 @@ def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:
     if is_named_as_id(name):
         return True
     present = np.isfinite(numbers)
-    _, value_of_row, counts = np.unique(numbers[present], return_inverse=True, return_counts=True)
+    values, value_of_row, counts = np.unique(
+        numbers[present], return_inverse=True, return_counts=True
+    )
     if len(counts) <= _FEW_VALUES:
         # Either way each value gets a row. What differs is where an unseen value goes.
-        return not _tails_off(counts)
+        return not (_tails_off(counts) and values[0] <= 1)
     if counts.mean() < 3 and counts.max() < 0.002 * counts.sum():
         return False
     clicks = np.bincount(value_of_row, labels[present])
     band = np.unique((np.cumsum(counts) - counts) * 16 // counts.sum(), return_inverse=True)[1]
-    own_effect = _scatter(clicks, counts, _neighbours(counts, band))
-    band_effect = _scatter(np.bincount(band, clicks), np.bincount(band, counts), np.zeros(1, int))
-    if own_effect > _SIGNIFICANT and own_effect > band_effect / 4:
+    own_effect, own_share = _scatter(clicks, counts, _neighbours(counts, band))
+    band_effect, _ = _scatter(
+        np.bincount(band, clicks), np.bincount(band, counts), np.zeros(1, int)
+    )
+    # Ids that were numbered by age or popularity show a trend too, but differ from their neighbours.
+    if own_effect > _SIGNIFICANT and (own_effect > band_effect / 4 or own_share > _LARGE_SHARE):
         return True
     return band_effect < _SIGNIFICANT and _is_jagged(counts)
 
@@ -46,8 +52,11 @@ def _neighbours(counts: np.ndarray, band: np.ndarray) -> np.ndarray:
     return np.unique(band * len(counts) + np.arange(len(counts)) // size, return_inverse=True)[1]
 
 
-def _scatter(clicks: np.ndarray, counts: np.ndarray, group: np.ndarray) -> float:
-    """By how many standard errors click rates differ within groups more than chance explains."""
+def _scatter(clicks: np.ndarray, counts: np.ndarray, group: np.ndarray) -> tuple[float, float]:
+    """How far click rates differ within groups beyond chance.
+
+    Returns that in standard errors, and as a share of the labels' variance.
+    """
     group = np.broadcast_to(group, counts.shape)
     rate = (np.bincount(group, clicks) / np.bincount(group, counts))[group]
     variance = counts * rate * (1 - rate)
@@ -55,7 +64,8 @@ def _scatter(clicks: np.ndarray, counts: np.ndarray, group: np.ndarray) -> float
     usable = variance > 0.3
     freedom = (1 - counts / np.bincount(group, counts)[group])[usable].sum()
     chi_square = ((clicks - counts * rate)[usable] ** 2 / variance[usable]).sum()
-    return float((chi_square - freedom) / np.sqrt(2 * freedom)) if freedom >= 1 else 0.0
+    excess = float(chi_square - freedom) if freedom >= 1 else 0.0
+    return excess / np.sqrt(2 * max(freedom, 1)), excess / counts.sum()
 
 
 def _tails_off(counts: np.ndarray) -> bool:

@@ -39,4 +39,6 @@ class SeenRows:
 
 def _bits(bytes_: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     bits = ((_PROBES[:, None] * hashes).ravel() >> np.uint64(16)) % np.uint64(8 * len(bytes_))
-    return (bits >> np.uint64(3)).astype(np.intp), np.uint8(1) << (bits & np.uint64(7)).astype(np.uint8)
+    return (bits >> np.uint64(3)).astype(np.intp), np.uint8(1) << (bits & np.uint64(7)).astype(
+        np.uint8
+    )

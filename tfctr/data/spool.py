@@ -26,7 +26,7 @@ class Spool:
     Attributes:
         labels: Whether each row was clicked.
         positions: The values of the position column, after those that were passed in.
-        digest: Tells this content from any other.
+        digests: Tell each file, or the table, from any other.
     """
 
     def __init__(
@@ -60,7 +60,9 @@ class Spool:
                 self._stored.append(self._scratch.put_object(batch))
                 bar.update(len(batch))
         self.labels = np.concatenate(labels)
-        self.digests = [file_digest(file) for file in log.files] or [digest.hexdigest()]
+        self.digests = log.digests or [digest.hexdigest()]
+        if log.blank_rows:
+            progress.say(f"{log.name}: passed over {log.blank_rows:,} blank rows")
 
     def _note_positions(self, batch: Batch) -> None:
         if self._config.position is None:
@@ -90,8 +92,3 @@ class Spool:
     def gather(self, columns: Sequence[Column], mask: np.ndarray) -> Block:
         """The rows under the mask, in memory."""
         return Block.join([b.take(np.arange(len(b))) for b in self.blocks(columns, mask)])
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

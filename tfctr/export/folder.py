@@ -95,6 +95,8 @@ class ModelFolder:
 
     def publish(self, version: int) -> None:
         with self.locked():
+            if version in self.published():
+                raise InputError(f"Run {version} is published already.")
             _move(self.run_path(version) / "export", self.serving_path(version))
 
     def roll_back(self) -> tuple[int, int]:

@@ -55,7 +55,7 @@ def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> 
 def _row_codes(vectors: Sequence[tf.Tensor], names: Sequence[str]) -> tf.Tensor:
     """Each row's position in each input, after checking that all have length N or 1."""
     # The server doesn't check shapes. Stacking and reshaping fail unless every rank is 1.
-    shapes = tf.stack(tf.shape_n(vectors), name="every_input_must_have_rank_1")
+    shapes = tf.stack(list(map(tf.shape, vectors)), name="every_input_must_have_rank_1")
     lengths = tf.reshape(shapes, [len(names)], name="each_input_must_have_rank_1")
     rows = tf.reduce_max(lengths) * tf.minimum(tf.reduce_min(lengths), 1)
     fits = tf.logical_or(lengths == rows, lengths == 1)

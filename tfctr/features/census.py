@@ -91,9 +91,15 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 def value_keys(block: Block, columns: Sequence[Column]) -> dict[str, np.ndarray]:
     """The key of each distinct value, taking a list or a quantity as one id."""
     return {
-        column.name: id_ops.id_keys(id_ops.as_tensor(block.values[column.name]), column.whole).numpy()
+        column.name: id_ops.id_keys(
+            id_ops.as_tensor(block.values[column.name]), column.whole
+        ).numpy()
         for column in columns
     }
+
+
+def hashes_of(block: Block, columns: Sequence[Column]) -> np.ndarray:
+    return row_hashes(block, value_keys(block, columns))
 
 
 def row_hashes(block: Block, keys: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -55,6 +55,13 @@ class FeatureEncoder:
     def columns(self) -> list[Column]:
         return self.encoding.columns
 
+    @property
+    def time_column(self) -> Column | None:
+        """What orders rows for a split."""
+        times = [column for column in self.columns if column.kind == "time"]
+        named = [column for column in times if column.name == self.config.time]
+        return (named or times)[0] if len(named or times) == 1 else None
+
     def encode(self, data: Any) -> dict[str, np.ndarray]:
         """The inputs for these rows, in order, as NumPy arrays. No label is needed."""
         return self._rows(data, labelled=False)

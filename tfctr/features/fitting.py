@@ -30,7 +30,9 @@ from tfctr.schema import Column
 PLAIN_FEATURES = {"min_count": 2, "numeric_encoding": "bucket", "buckets": 16, "day_field": False}
 
 
-def fit_columns(columns: Sequence[Column], census: Census, sample: Block, config: Config) -> Encoding:
+def fit_columns(
+    columns: Sequence[Column], census: Census, sample: Block, config: Config
+) -> Encoding:
     """The fields of single columns. Numbers are fitted to the sample, ids to the census."""
     config = config.filled(PLAIN_FEATURES)
     assert config.numeric_encoding and config.buckets

@@ -102,7 +102,7 @@ class EncodingGraph:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's position in the fields' joined vectors, and where each vector ends."""
         names = [field.sources[0] for field in fields]
-        lengths = tf.concat(tf.shape_n([values[name] for name in names]), 0)
+        lengths = tf.concat([tf.shape(values[name]) for name in names], 0)
         ends = tf.cumsum(lengths)
         own_codes = tf.gather(codes, [list(self._columns).index(name) for name in names])
         return own_codes + (ends - lengths)[:, None], ends
@@ -117,7 +117,7 @@ class EncodingGraph:
             return constant if owners is None else tf.gather(constant, owners)
 
         salted = tf.bitwise.bitwise_xor(keys, of_field([id_ops.salt(f.name) for f in fields]))
-        own = self.table.lookup(salted)
+        own = tf.reshape(self.table.lookup(tf.reshape(salted, [-1])), tf.shape(salted))
         shared = of_field([field.first_row for field in fields])
         if any(field.rows > 1 and field.encoding != "rate" for field in fields):
             shared += keys % of_field([1 if f.encoding == "rate" else f.rows for f in fields])

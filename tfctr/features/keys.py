@@ -46,7 +46,10 @@ def split_lists(lists: tf.Tensor, column: Column, width: int) -> tuple[tf.Tensor
     tokens = tf.strings.strip(split.values)
     kept = tf.squeeze(tf.where(tokens != ""), axis=1)
     tokens = tf.RaggedTensor.from_value_rowids(
-        tf.gather(tokens, kept), tf.gather(split.indices[:, 0], kept), split.shape[0], validate=False
+        tf.gather(tokens, kept),
+        tf.gather(split.indices[:, 0], kept),
+        split.shape[0],
+        validate=False,
     ).to_tensor("", shape=[None, width])
     used = tf.cast(tf.logical_or(tokens != "", np.arange(width) == 0), tf.float32)
     if column.kind == "multi":

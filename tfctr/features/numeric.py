@@ -31,7 +31,9 @@ def numeric_field(name: str, numbers: np.ndarray, encoding: NumericEncoding, buc
     return Field(name, encoding, (name,), rows=rows, log=log, center=center, scale=scale)
 
 
-def time_fields(name: str, seconds: np.ndarray, with_day: bool, taken: Sequence[str]) -> list[Field]:
+def time_fields(
+    name: str, seconds: np.ndarray, with_day: bool, taken: Sequence[str]
+) -> list[Field]:
     parts: dict[TimePart, np.ndarray] = {"hour": np.arange(23) + 0.5, "weekday": np.arange(6) + 0.5}
     days = np.sort(np.floor(seconds[np.isfinite(seconds)] / 86_400))
     if with_day and len(days):

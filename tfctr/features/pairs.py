@@ -67,7 +67,7 @@ def add_pairs(
         else:
             center = float(logit(sum(rows["labels"].sum() for rows in store) / store.rows))
             fields.append(Field(name, "rate", sources, rows=RATE_BUCKETS, center=center))
-    return _count_pairs(encoding, fields, store, RowAllocator(encoding.table_rows, [slice(None)]), config)
+    return _count_pairs(encoding, fields, store, encoding.allocator(), config)
 
 
 def follow_pairs(
@@ -156,7 +156,9 @@ def _tally(
     def cells(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Stored blocks are shuffled, so position is a random fold. Position -1 is for keys past
         # the cap: a spare last line that stays in bucket 0.
-        return np.arange(len(ids)) % FOLDS, index.get_indexer(joint_keys(layout, field.sources, ids))
+        return np.arange(len(ids)) % FOLDS, index.get_indexer(
+            joint_keys(layout, field.sources, ids)
+        )
 
     shown, clicked = np.zeros((2, FOLDS, size + 1), np.float32)
     for rows in store:
@@ -165,7 +167,9 @@ def _tally(
         np.add.at(clicked, where, rows["labels"])
     vocabulary.clicks[:] += clicked[:, :size].sum(axis=0)
     counts, clicks = vocabulary.counts, vocabulary.clicks
-    vocabulary.rows[:] = rate_buckets(counts, clicks, field.center).astype(np.int32) + field.first_row
+    vocabulary.rows[:] = (
+        rate_buckets(counts, clicks, field.center).astype(np.int32) + field.first_row
+    )
     buckets = np.zeros((FOLDS, size + 1), np.uint8)
     for fold in range(FOLDS):
         others = counts - shown[fold, :size], clicks - clicked[fold, :size]

@@ -1,13 +1,12 @@
 """The devices and machines that share a run, by way of `tf.distribute`."""
 
 import functools
-import json
-import os
 
 import numpy as np
 import tensorflow as tf
 
 from tfctr.errors import InputError
+from tfctr.training.workers import worker_role
 
 
 class Cluster:
@@ -19,7 +18,7 @@ class Cluster:
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self.strategy = strategy
         self.replicas: int = strategy.num_replicas_in_sync
-        self.local_replicas = len(strategy.extended.worker_devices)
+        self.local_replicas = len(strategy.extended.worker_devices) if self.replicas > 1 else 1
         self.workers = self.replicas // self.local_replicas
         self.worker = 0
         if self.workers > 1:
@@ -42,20 +41,6 @@ class Cluster:
     def require_same(self, digest: str, what: str) -> None:
         if np.ptp(self.gather(np.array([int(digest[:12], 16)]))):
             raise InputError(f"The workers differ in their {what}. Give them all the same.")
-
-
-def worker_role() -> tuple[int, bool]:
-    """How many workers TF_CONFIG lists, and whether this is the one that writes."""
-    try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        jobs = config.get("cluster", {})
-        workers = len(jobs.get("chief", ())) + len(jobs.get("worker", ()))
-        if workers < 2:
-            return 1, True
-        task = config["task"]
-        return workers, (task["type"], task["index"]) == ("chief" if "chief" in jobs else "worker", 0)
-    except (ValueError, KeyError, AttributeError, TypeError) as error:
-        raise InputError(f"TF_CONFIG is not a cluster and a task in JSON: {error!r}") from None
 
 
 @functools.cache

@@ -45,6 +45,7 @@ class Surroundings:
     """What a phase reports to and runs on.
 
     Attributes:
+        listener: Told of each new entry of the history.
         hopeless: Told of each validation, it may end the phase early.
     """
 
@@ -52,6 +53,7 @@ class Surroundings:
     progress: Progress
     checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
     callbacks: Sequence[keras.callbacks.Callback] = ()
+    listener: Callable[[dict[str, Any]], None] = lambda entry: None
     hopeless: Callable[[History], bool] = lambda history: False
 
 
@@ -134,7 +136,11 @@ class Phase:
         return self
 
     def save(self) -> None:
-        arrays = [*(variable.value for variable in self._stepper.state), *self._average, *self._best]
+        arrays = [
+            *(variable.value for variable in self._stepper.state),
+            *self._average,
+            *self._best,
+        ]
         self._around.checkpoints.save(self.name, dataclasses.asdict(self._at), arrays)
 
     def release(self) -> None:
@@ -195,7 +201,9 @@ class Phase:
         share = max(1 / self._at.averages, -math.expm1(-epochs / self.config.averaging))
         current = _read(self._stepper.weights)
         previous = self._average or current
-        self._average = [old + share * (new - old) for old, new in zip(previous, current, strict=True)]
+        self._average = [
+            old + share * (new - old) for old, new in zip(previous, current, strict=True)
+        ]
 
     def _validate(self) -> None:
         at, config, weights = self._at, self.config, self._stepper.weights
@@ -205,7 +213,8 @@ class Phase:
         logits = self.logits(self._rows.valid)
         self._require_finite(float(logits.sum()), "output")
         verdict = judge(logits, self.position_biases, self._rows.valid, config)
-        verdict = Verdict(*self._around.cluster.as_on_chief(np.array(dataclasses.astuple(verdict))))
+        agreed = self._around.cluster.as_on_chief(np.array(dataclasses.astuple(verdict)))
+        verdict = Verdict(*agreed.tolist())
         if self._average:
             _assign(weights, live)
 
@@ -232,17 +241,19 @@ class Phase:
             "epoch": at.steps / self._epoch_steps,
             "steps": at.steps,
             "loss": at.loss_sum / at.loss_steps,
-            "val_loss": float(verdict.log_loss),
-            "val_auc": float(verdict.auc),
-            "cost": float(verdict.cost(self.config)),
+            "val_loss": verdict.log_loss,
+            "val_auc": verdict.auc,
+            "cost": verdict.cost(self.config),
             "learning_rate": float(self.model.optimizer.learning_rate),
             "seconds": now - self._clock,
         }
         at.history.append(entry)
+        self._around.listener(entry)
         at.loss_sum, at.loss_steps, self._clock = 0.0, 0, now
         self._around.progress.say(
             "{phase} epoch {epoch:5.2f}  loss {loss:.4f}  valid log loss {val_loss:.4f}  "
-            "AUC {val_auc:.4f}  {seconds:.1f} s".format(**entry) + "  *" * is_best
+            "AUC {val_auc:.4f}  {seconds:.1f} s".format(**entry)
+            + "  *" * is_best
         )
 
     def _require_finite(self, number: float, what: str) -> None:

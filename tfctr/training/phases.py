@@ -51,7 +51,8 @@ def train_phases(
         fm = _new_model("fm", layout, config)
     # Only the last phase can tell whether a recipe is worth finishing.
     patient = dataclasses.replace(surroundings, hopeless=lambda history: False)
-    first = train("fm", fm, config.updated(epochs=config.fm_epochs or config.epochs), patient)
+    own = {"epochs": config.fm_epochs or config.epochs, "learning_rate": config.fm_learning_rate}
+    first = train("fm", fm, config.updated(**own), patient)
     first.save()
     first.release()
     biases = first.position_biases

@@ -53,8 +53,15 @@ class Preparation:
         single = self.single_columns(config)
         key = (single.encoding, config.cross, config.rates)
         if key not in self._made:
-            self._made[key] = self._with(*add_pairs(single.encoding, single.train, config), single, config)
+            self._made[key] = self._with(
+                *add_pairs(single.encoding, single.train, config), single, config
+            )
         return self._made[key]
+
+    def forget(self) -> None:
+        """Frees the encodings that nothing else holds, and their rows on disk."""
+        self._made.clear()
+        self.census.counts.clear()
 
     def following(self, earlier: Encoding, config: Config) -> tuple[Encoded, RowAllocator]:
         """The rows under the next generation of an encoding, and which table rows changed hands."""

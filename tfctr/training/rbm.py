@@ -51,7 +51,9 @@ def train_rbm(data: tf.Tensor, units: int, seed: int) -> tuple[tf.Tensor, tf.Ten
         kernel, hidden_bias, visible_bias = parameters
         visible = tf.gather(data, (index * _BATCH + tf.range(_BATCH)) % count)
         hidden = tf.sigmoid(visible @ kernel + hidden_bias)
-        fired = tf.cast(tf.random.stateless_uniform(hidden.shape, [seed, index]) < hidden, tf.float32)
+        fired = tf.cast(
+            tf.random.stateless_uniform(hidden.shape, [seed, index]) < hidden, tf.float32
+        )
         dreamt = tf.matmul(fired, kernel, transpose_b=True) + visible_bias
         dreamt_hidden = tf.sigmoid(dreamt @ kernel + hidden_bias)
         agreement = tf.transpose(visible) @ hidden - tf.transpose(dreamt) @ dreamt_hidden

@@ -23,7 +23,8 @@ class Facts(msgspec.Struct):
         half_calibrations: For each half of the validation rows, a calibration fitted on the
             other half, so that the gate can score those rows fairly.
         position_biases: The logit that each slot adds.
-        consumed: Digests of the sources that this run and those before it trained on.
+        sources: Digests of the sources that this run trained on.
+        consumed: Those, and the ones of the runs that it was started from.
         validation_digests: Digests of the validation rows' own sources, if they had any.
         missing, unseen: For each column, those shares of the training and the validation rows.
     """
@@ -33,6 +34,7 @@ class Facts(msgspec.Struct):
     calibration: Calibration
     half_calibrations: tuple[Calibration, Calibration]
     position_biases: dict[str, float]
+    sources: list[str]
     consumed: list[str]
     validation_digests: list[str]
     missing: dict[str, float]
@@ -63,6 +65,7 @@ class Record:
             list(facts.position_biases),
             self.held_out,
             facts.validation_digests,
+            facts.consumed,
         )
 
     def save(self, folder: Path) -> None:

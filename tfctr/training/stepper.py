@@ -76,10 +76,14 @@ class Stepper:
                 return {name: tensor[index][replica] for name, tensor in batches.items()}
 
             batch = strategy.experimental_distribute_values_from_function(share)
-            return index + 1, total + strategy.reduce("sum", strategy.run(self._step, [batch]), None)
+            return index + 1, total + strategy.reduce(
+                "sum", strategy.run(self._step, [batch]), None
+            )
 
         steps = tf.shape(batches["labels"])[0]
-        return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[1]
+        return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[
+            1
+        ]
 
     @tf.autograph.experimental.do_not_convert
     def _step(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:

@@ -28,6 +28,11 @@ def calibrate(
     return placed, placed.refitted(logits, placed(shown), weights, scale=False)
 
 
+def half_of(row_hashes: np.ndarray) -> np.ndarray:
+    """0 or 1 for each row, the same in every run."""
+    return (row_hashes >> np.uint64(63)).astype(np.intp)
+
+
 def _with_positions(logits: np.ndarray, position_biases: np.ndarray, targets: Rows) -> np.ndarray:
     return logits + position_biases[targets["positions"]] if len(position_biases) else logits
 
@@ -42,8 +47,12 @@ class Verdict:
         return -self.auc if config.monitor == "auc" else self.log_loss
 
 
-def judge(logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config) -> Verdict:
+def judge(
+    logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config
+) -> Verdict:
     placed, _ = calibrate(logits, position_biases, targets, config)
     shown = _with_positions(logits, position_biases, targets)
     labels, weights = targets["labels"], true_weights(targets, config)
-    return Verdict(metrics.log_loss(labels, placed(shown), weights), metrics.auc(labels, shown, weights))
+    return Verdict(
+        metrics.log_loss(labels, placed(shown), weights), metrics.auc(labels, shown, weights)
+    )

@@ -3,8 +3,9 @@
 import dataclasses
 import difflib
 import functools
+import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,19 @@ class Log:
                 if (column := self.find(name)) and kinds.get(column) != "weighted":
                     kinds[column] = kind
         return kinds
+
+    @functools.cached_property
+    def digests(self) -> list[str]:
+        """A hash of each file's bytes."""
+        return list(map(_file_digest, self.files))
+
+    def without(self, digests: Container[str]) -> "Log | None":
+        """The files whose digests are not among these; None if that leaves none."""
+        kept = [index for index, digest in enumerate(self.digests) if digest not in digests]
+        if len(kept) == len(self.files):
+            return self
+        parts, files = [self._parts[i] for i in kept], [self.files[i] for i in kept]
+        return Log(self.name, parts, files) if kept else None
 
     @property
     def blank_rows(self) -> int:
@@ -110,6 +124,11 @@ class _Names:
 
     def find(self, name: str) -> str | None:
         return name.strip() if name.strip() in self._exact else self._folded.get(fold(name))
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _columns_of(part: Part) -> list[str]:

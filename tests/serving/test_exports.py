@@ -1,0 +1,216 @@
+"""Real exports, held to what the stock TF Serving binary needs."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2, saved_model_pb2
+from tensorflow.python.framework import kernels
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+from tests.serving import toy_model
+from tests.serving.demo_rows import columns_of, hard_rows, served_form
+from tests.serving.servers import PATIENCE
+
+INVALID_ARGUMENT = 3
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses the Linux wheel's library")
+
+
+def meta_graph(folder):
+    content = (folder / "saved_model.pb").read_bytes()
+    return saved_model_pb2.SavedModel.FromString(content).meta_graphs[0]
+
+
+def run_in_cpp(folder, calls):
+    """Each call is a signature's name and its inputs; each signature has one output."""
+    signatures, jobs = meta_graph(folder).signature_def, {}
+    for name, (signature, inputs) in calls.items():
+        definition = signatures[signature]
+        feeds = {
+            definition.inputs[key].name: tf.make_tensor_proto(values).SerializeToString()
+            for key, values in inputs.items()
+        }
+        jobs[name] = (feeds, next(iter(definition.outputs.values())).name)
+    command = [sys.executable, Path(__file__).with_name("cpp_loader.py"), folder]
+    result = subprocess.run(
+        command, input=pickle.dumps(jobs), capture_output=True, timeout=PATIENCE
+    )
+    assert result.returncode == 0, result.stderr.decode()
+    return json.loads(result.stdout)
+
+
+def as_example(inputs, columns, row):
+    example = tf.train.Example()
+    for name, column in columns.items():
+        value = inputs[name][row]
+        if value == "" or value != value:
+            continue
+        feature = example.features.feature[column["name"]]
+        if column["dtype"] == "string":
+            tokens = value.split(column["separator"]) if column["separator"] else [value]
+            feature.bytes_list.value.extend(token.encode() for token in tokens)
+        elif column["whole"] or column["kind"] == "time":
+            feature.int64_list.value.append(int(value))
+        else:
+            feature.float_list.value.append(value)
+    return example.SerializeToString()
+
+
+@pytest.fixture(scope="module")
+def export(demo_folder):
+    return demo_folder / "serving/1"
+
+
+@pytest.fixture(scope="module")
+def columns(export):
+    return columns_of(export)
+
+
+@pytest.fixture(scope="module")
+def frame(columns):
+    return hard_rows(columns)
+
+
+@pytest.fixture(scope="module")
+def warmup(export):
+    records = tf.data.TFRecordDataset(str(export / "assets.extra/tf_serving_warmup_requests"))
+    return [PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
+
+
+@pytest.fixture(scope="module")
+def answers(export, columns, frame, warmup):
+    inputs = served_form(frame, columns)
+    examples = np.array([as_example(inputs, columns, row) for row in frame.index], object)
+    calls = {
+        "rows": ("serving_default", inputs),
+        "one row": ("serving_default", {name: values[:1] for name, values in inputs.items()}),
+        "no rows": ("serving_default", {name: values[:0] for name, values in inputs.items()}),
+        "examples": ("examples", {"inputs": examples}),
+        "damaged example": ("examples", {"inputs": [b"\xff"]}),
+    }
+    for name, values in inputs.items():
+        variants = {
+            "shared": values[:1],
+            "rank 0": values[:1].reshape(()),
+            "rank 2": values[:, None],
+            "short": values[:3],
+            "empty": values[:0],
+        }
+        for variant, changed in variants.items():
+            calls[f"{name} {variant}"] = ("serving_default", inputs | {name: changed})
+    for position, request in enumerate(warmup):
+        signature = request.model_spec.signature_name or "serving_default"
+        if signature != "columns":
+            arrays = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+            calls[f"warm-up {position}"] = (signature, arrays)
+    return run_in_cpp(export, calls)
+
+
+@linux_only
+def test_the_loader_agrees_with_python(answers, demo_run, frame):
+    expected = demo_run.predict(frame)
+    assert expected.std() > 1e-3
+    np.testing.assert_allclose(answers["rows"], expected, atol=1e-5)
+    np.testing.assert_allclose(answers["one row"], expected[:1], atol=1e-5)
+    assert answers["no rows"] == []
+
+
+@linux_only
+def test_the_loader_would_notice_xla(tmp_path):
+    folder = toy_model.publish(tmp_path, 1, xla=True)
+    inputs = {"site": ["a"], "price": np.array([1.0])}
+    assert "XLA" in run_in_cpp(folder, {"call": ("serving_default", inputs)})["call"]["error"]
+
+
+@linux_only
+def test_one_value_is_shared_by_all_rows(answers, demo_run, frame, columns):
+    for name, column in columns.items():
+        repeated = frame.assign(**{column["name"]: frame[column["name"]].iloc[0]})
+        expected = demo_run.predict(repeated)
+        np.testing.assert_allclose(answers[f"{name} shared"], expected, atol=1e-5, err_msg=name)
+
+
+@linux_only
+@pytest.mark.parametrize("variant", ["rank 0", "rank 2", "short", "empty"])
+def test_ranks_and_lengths_are_checked_in_the_graph(answers, columns, variant):
+    for name in columns:
+        answer = answers[f"{name} {variant}"]
+        assert isinstance(answer, dict), f"{name} was accepted"
+        assert answer["code"] == INVALID_ARGUMENT, answer
+
+
+@linux_only
+def test_examples_score_as_columns_do(answers, demo_run, frame, export):
+    np.testing.assert_allclose(answers["examples"], demo_run.predict(frame), atol=1e-5)
+    assert answers["damaged example"]["code"] == INVALID_ARGUMENT
+    signature = meta_graph(export).signature_def["examples"]
+    assert (list(signature.inputs), list(signature.outputs)) == (["inputs"], ["outputs"])
+
+
+@linux_only
+def test_warm_up_runs_and_obeys_batching(answers, warmup):
+    assert 0 < len(warmup) <= 1000
+    for request in warmup:
+        (length,) = {tensor.tensor_shape.dim[0].size for tensor in request.inputs.values()}
+        assert 1 <= length <= 1000
+    replayed = [answer for name, answer in answers.items() if name.startswith("warm-up")]
+    assert replayed
+    assert all(isinstance(answer, list) for answer in replayed), replayed
+
+
+def test_no_python_or_xla_ops(export):
+    graph = meta_graph(export).graph_def
+    nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
+    assert not [node.op for node in nodes if "PyFunc" in node.op or node.op.startswith("Xla")]
+
+
+def executed_nodes(export, inputs):
+    """The nodes that `serving_default` runs, with functions inlined and nothing else changed."""
+    config = config_pb2.ConfigProto(device_count={"GPU": 0})
+    config.graph_options.rewrite_options.optimizers.append("function")
+    config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(export))
+        signature, metadata = loaded.signature_def["serving_default"], config_pb2.RunMetadata()
+        session.run(
+            signature.outputs["ctr"].name,
+            {signature.inputs[name].name: values for name, values in inputs.items()},
+            config_pb2.RunOptions(output_partition_graphs=True),
+            metadata,
+        )
+    return list(metadata.partition_graphs[0].node)
+
+
+def has_gpu_kernel(node):
+    # oneDNN renames ops that were placed on the CPU.
+    op = node.op.removeprefix("_MklNative").removeprefix("_Mkl")
+    return any(
+        kernel.device_type in ("GPU", "DEFAULT")
+        and all(
+            node.attr[constraint.name].type in constraint.allowed_values.list.type
+            for constraint in kernel.constraint
+        )
+        for kernel in kernels.get_registered_kernels_for_op(op).kernel
+    )
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build registers no GPU kernels")
+def test_every_op_after_the_lookups_has_a_gpu_kernel(export, frame, columns):
+    nodes = executed_nodes(export, served_form(frame, columns))
+    lookups = [node for node in nodes if node.op == "LookupTableFindV2"]
+    reached, after = {node.name for node in lookups}, []
+    while fresh := [
+        node
+        for node in nodes
+        if node.name not in reached and reached & {name.split(":")[0] for name in node.input}
+    ]:
+        reached.update(node.name for node in fresh)
+        after += fresh
+    assert not any(map(has_gpu_kernel, lookups))
+    assert any("Sigmoid" in node.op for node in after)
+    assert not [(node.op, node.name) for node in after if not has_gpu_kernel(node)]

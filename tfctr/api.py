@@ -1,0 +1,139 @@
+"""`tfctr.fit` and `tfctr.compare`."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import pandas as pd
+
+from tfctr.config import Config, read_settings
+from tfctr.data.clicklog import AlreadyConsumedError, ClickLog, Precedent
+from tfctr.errors import InputError
+from tfctr.features import FeatureEncoder
+from tfctr.layout import Layout
+from tfctr.models import MODELS
+from tfctr.progress import Progress
+from tfctr.report.text import columns_text
+from tfctr.run import Run, load
+from tfctr.training.checkpoints import clear_checkpoints
+from tfctr.training.cluster import Cluster, default_cluster
+from tfctr.training.fitted import Fitted
+from tfctr.training.job import Sources, continued_settings, read_sources
+from tfctr.training.pipeline import Extras, train
+
+PathLike = str | os.PathLike[str]
+
+
+def fit(
+    data: Any = None,
+    *,
+    valid: Any = None,
+    test: Any = None,
+    model: str | keras.Model | Callable[[Layout], keras.Model] | None = None,
+    encoder: FeatureEncoder | None = None,
+    warm_start: Run | PathLike | None = None,
+    config: Config | PathLike | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    checkpoint: PathLike | None = None,
+    strategy: Any = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> Run:
+    """Trains a model on a click log.
+
+    Example:
+        run = tfctr.fit(frame, label="click", model="fnn")
+
+    Args:
+        data: A table, or paths. So are `valid`, which guides training, and `test`, which doesn't.
+        model: A name such as "deepfm", "fnn" or "fm"; a function from a layout to your own Keras
+            model; or such a model itself, with the `encoder` whose layout it was built on.
+        encoder: A fitted encoder to use as it is.
+        warm_start: A run, or a model folder, to go on from.
+        config: A TOML file or a packaged recipe. Keyword settings override it.
+        callbacks: Keras callbacks for each phase of the final training.
+        checkpoint: A folder in which to keep progress. The same call then resumes after a kill.
+        strategy: A `tf.distribute` strategy; by default all GPUs, or the workers in TF_CONFIG.
+        verbose: Whether to show progress on stderr.
+        **settings: Any setting in docs/reference.md.
+    """
+    cluster = default_cluster() if strategy is None else Cluster(strategy)
+    progress = Progress(verbose and not cluster.worker)
+    settings = _with_file(config, settings)
+    make_model = None
+    if isinstance(model, keras.Model):
+        if encoder is None:
+            raise InputError("A Keras model needs encoder=, the one that its layout came from.")
+        make_model = lambda layout: model  # noqa: E731
+    elif callable(model):
+        make_model = model
+    if model is not None:
+        settings["model"] = "custom" if make_model else model
+
+    earlier = warm_start if isinstance(warm_start, Run | None) else load(warm_start)
+    if earlier and (encoder or make_model):
+        raise InputError("A warm start keeps its model and encoder. Leave model= and encoder= out.")
+    if earlier:
+        record = earlier.fitted.record
+        chosen, precedent = continued_settings(record, settings), record.precedent()
+    elif encoder:
+        chosen = encoder.config.updated(**settings, search=False)
+        precedent = Precedent(encoder.columns, encoder.time_column)
+    else:
+        chosen, precedent = Config().updated(**settings), None
+    try:
+        log = read_sources(Sources(data, valid, test), chosen, progress, precedent)
+    except AlreadyConsumedError:
+        assert earlier
+        progress.say("The model has learned these rows already, and stays as it is.")
+        return earlier
+    folder = None if checkpoint is None else Path(checkpoint).expanduser()
+    extras = Extras(folder, callbacks, make_model, encoder and encoder.encoding, cluster)
+    run = fit_log(log, progress, extras, earlier and earlier.fitted)
+    if folder and not cluster.worker:
+        clear_checkpoints(folder)
+    return run
+
+
+def fit_log(log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | None) -> Run:
+    progress.say(columns_text(log))
+    return Run(train(log, progress, extras, earlier))
+
+
+def compare(
+    data: Any = None,
+    models: Sequence[str] = tuple(MODELS),
+    *,
+    valid: Any = None,
+    test: Any = None,
+    config: Config | PathLike | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Trains each model on one split, with `fit`'s settings. Returns their metrics, best first."""
+    chosen, progress = Config().updated(**_with_file(config, settings)), Progress(verbose)
+    for name in models:
+        if name not in MODELS:
+            raise InputError(f"There is no model {name!r}. Choose from: {', '.join(MODELS)}.")
+    log = read_sources(Sources(data, valid, test), chosen, progress)
+    progress.say(columns_text(log))
+    table = {}
+    for name in models:
+        start = time.monotonic()
+        results = train(log.with_settings(model=name), progress, Extras()).record.metrics
+        table[name] = {
+            f"{rows}_{metric}": results[rows][metric]
+            for rows in ("valid", "test")
+            for metric in ("auc", "log_loss")
+            if rows in results
+        } | {"seconds": time.monotonic() - start}
+    return pd.DataFrame(table).T.rename_axis("model").sort_values("valid_log_loss")
+
+
+def _with_file(config: Config | PathLike | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(config, Config):
+        return config.to_dict() | dict(settings)
+    return ({} if config is None else read_settings(config)) | dict(settings)

@@ -1,0 +1,48 @@
+"""`tfctr-predict`: scores a log with a trained model."""
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from tfctr.cli.command import add_scoring_arguments, load_run, names, new_parser, run_command
+
+EXAMPLES = """\
+  tfctr-predict models/ctr new.csv --out scores.csv
+  tfctr-predict models/ctr 'day/*.parquet' --keep request_id,ad --out scores.parquet
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    description = "Writes each row's click probability in the column ctr, in input order."
+    parser = new_parser("tfctr-predict", description, EXAMPLES)
+    add_scoring_arguments(parser)
+    add = parser.add_argument
+    add("--out", metavar="FILE", help=".csv, .tsv or .parquet (default: CSV on standard output)")
+    add("--keep", type=names, action="extend", default=[], metavar="A,B", help="columns to copy")
+    return run_command(parser, _predict, argv)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from tfctr.data.values import MISFIT
+    from tfctr.data.writer import ScoreWriter
+    from tfctr.progress import Progress
+
+    run = load_run(arguments)
+    log = run.open(arguments.data, arguments.format, arguments.encoding)
+    keep = list(dict.fromkeys(map(log.require, arguments.keep)))
+    number_ids = [c.name for c in run.columns if (c.kind, c.dtype) == ("categorical", "float64")]
+    misfits: Counter[str] = Counter()
+    rows = 0
+    with ScoreWriter(arguments.out, log.files) as writer, Progress(True).bar("scoring") as bar:
+        for batch, block, scores in run.scored_batches(log, keep):
+            writer.write(batch, keep, scores)
+            misfits += {name: int((block.numbers(name) == MISFIT).sum()) for name in number_ids}
+            rows += len(batch)
+            bar.update(len(batch))
+    target = f" into {arguments.out}" if arguments.out else ""
+    lines = [f"Scored {rows:,} rows with version {run.metrics['version']}{target}."]
+    lines += [f"Passed over {log.blank_rows:,} blank rows."] * bool(log.blank_rows)
+    for name, count in misfits.items():
+        lines.append(f"{count:,} ids in {name!r} don't fit its stored type and scored as unseen.")
+    print("\n".join(lines), file=sys.stderr)

@@ -1,0 +1,145 @@
+"""`tfctr-train`: from a click log to a published version."""
+
+import argparse
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfctr.cli.command import import_tensorflow, importing_tensorflow, run_command
+from tfctr.cli.train_flags import MODEL_NAMES, train_parser
+from tfctr.config import Config, read_settings
+from tfctr.errors import InputError, NotPublishedError
+
+if TYPE_CHECKING:
+    from tfctr.export.folder import ModelFolder
+    from tfctr.run import Run
+    from tfctr.training.job import Sources
+
+_DEMO_ROWS = 40_000
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(train_parser(), _dispatch, argv)
+
+
+def _dispatch(arguments: argparse.Namespace) -> None:
+    from tfctr.export.folder import ModelFolder
+
+    settings = _settings(arguments)
+    if arguments.compare is not None:
+        _compare(arguments, settings)
+    elif arguments.out is None:
+        raise InputError("Name the model folder with --out, as in: --out models/ctr")
+    elif arguments.rollback or arguments.publish is not None or arguments.prune is not None:
+        if settings or arguments.demo:
+            raise InputError("--rollback, --publish and --prune take nothing but --out.")
+        _manage(ModelFolder(arguments.out), arguments)
+    else:
+        _train(ModelFolder(arguments.out), arguments, settings)
+
+
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: v for name, v in vars(arguments).items() if name in Config.__struct_fields__}
+    given |= {name: dict(given[name]) for name in ("multi", "hash") if name in given}
+    if not given.get("data"):
+        given.pop("data", None)
+    elif arguments.demo:
+        raise InputError("--demo brings its own log. Give either that or files.")
+    stored = read_settings(arguments.config) if arguments.config else {}
+    if "data" in given or arguments.demo:
+        # Another log has other validation and test rows.
+        same_log = stored.get("data", given.get("data")) == given.get("data")
+        stored = {k: v for k, v in stored.items() if same_log or k not in ("valid", "test")}
+    Config().updated(**stored | given)
+    return stored | given
+
+
+def _sources(arguments: argparse.Namespace) -> "Sources":
+    from tfctr.data.synthetic import demo_log
+    from tfctr.training.job import Sources
+
+    return Sources(demo_log(_DEMO_ROWS) if arguments.demo else None)
+
+
+def _manage(folder: "ModelFolder", arguments: argparse.Namespace) -> None:
+    if arguments.rollback:
+        print("Withdrew version {}. Version {} is served.".format(*folder.roll_back()))
+    elif arguments.publish is not None:
+        folder.publish(folder.find(arguments.publish))
+        print(f"Published run {arguments.publish}. Version {folder.find()} is served.")
+    else:
+        print(f"Deleted runs: {', '.join(map(str, folder.prune(arguments.prune))) or 'none'}.")
+
+
+def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    if arguments.out:
+        raise InputError("--compare prints a table and publishes nothing. Leave --out out.")
+    import_tensorflow()
+    from tfctr.api import compare
+
+    models = MODEL_NAMES if arguments.compare in ([], ["all"]) else arguments.compare
+    files = settings.pop("data", None)
+    data = _sources(arguments).data if arguments.demo else files
+    table = compare(data, models, verbose=not arguments.quiet, **settings).reset_index()
+    seconds = {"seconds": "{:.1f}".format}
+    print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
+
+
+def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    from tfctr.data.clicklog import AlreadyConsumedError
+    from tfctr.progress import Progress
+    from tfctr.training.checkpoints import clear_checkpoints
+    from tfctr.training.job import continued_settings, read_sources
+    from tfctr.training.record import Record
+    from tfctr.training.workers import worker_role
+
+    workers, is_chief = worker_role()
+    progress = Progress(is_chief and not arguments.quiet)
+    if workers > 1:
+        import_tensorflow()
+        from tfctr.training.cluster import default_cluster
+
+        default_cluster()
+    with folder.locked() if is_chief else contextlib.nullcontext():
+        config, precedent, origin = Config().updated(**settings), None, None
+        if arguments.warm_start and folder.published():
+            origin = folder.run_path(folder.find())
+            record = Record.load(origin)
+            config, precedent = continued_settings(record, settings), record.precedent()
+        elif arguments.warm_start:
+            progress.say(f"{folder.path} has no published version yet, so training starts afresh.")
+        try:
+            with importing_tensorflow():
+                log = read_sources(_sources(arguments), config, progress, precedent)
+        except AlreadyConsumedError:
+            print(f"Version {folder.find()} has learned these rows already. Nothing was changed.")
+            return
+        from tfctr.api import fit_log
+        from tfctr.training.fitted import Fitted
+        from tfctr.training.pipeline import Extras
+
+        run = fit_log(log, progress, Extras(folder.checkpoint), origin and Fitted.load(origin))
+        del log
+        if is_chief:
+            try:
+                _publish(run, folder, arguments)
+            except NotPublishedError:
+                print(run)
+                clear_checkpoints(folder.checkpoint)
+                raise
+
+
+def _publish(run: "Run", folder: "ModelFolder", arguments: argparse.Namespace) -> None:
+    from tfctr.data.synthetic import demo_log
+    from tfctr.publishing import publish
+    from tfctr.training.checkpoints import clear_checkpoints
+
+    version = publish(run.fitted, folder, arguments.force)
+    clear_checkpoints(folder.checkpoint)
+    print(run)
+    if arguments.demo:
+        rows = demo_log(5, seed=1)
+        shown = rows[["user_id", "ad", "site", "device", "price"]].assign(ctr=run.predict(rows))
+        print(f"\nPredictions for new rows:\n{shown.round(4).to_string(index=False)}")
+    print(f"\nPublished {folder.serving_path(version)}")
+    print(f"Report: {folder.run_path(version) / 'report.html'}")

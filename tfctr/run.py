@@ -1,0 +1,141 @@
+"""A trained model, as Python users hold it."""
+
+import html
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from tfctr.config import Config
+from tfctr.data.blocks import Block
+from tfctr.data.cells import Batch
+from tfctr.data.clicklog import open_labelled
+from tfctr.data.prefetch import prefetched
+from tfctr.data.readers import Log
+from tfctr.data.rowstore import Rows
+from tfctr.export.folder import ModelFolder
+from tfctr.features import FeatureEncoder
+from tfctr.features.embeddings import embedding_frame
+from tfctr.publishing import publish
+from tfctr.report.page import render_report
+from tfctr.report.text import summary_text
+from tfctr.schema import Column
+from tfctr.training.evaluation import evaluate
+from tfctr.training.fitted import Fitted
+
+PathLike = str | os.PathLike[str]
+
+
+class Run:
+    """What `tfctr.fit` and `tfctr.load` return. Its methods take tables or paths alike."""
+
+    def __init__(self, fitted: Fitted, origin: Path | None = None) -> None:
+        self.fitted = fitted
+        self._origin = origin
+
+    @property
+    def config(self) -> Config:
+        """The settings, with every choice filled in."""
+        return self.fitted.record.config
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json: `valid`, `test`, `phases`, `search`, `gate` and more."""
+        return self.fitted.record.metrics
+
+    @property
+    def model(self) -> keras.Model:
+        """The Keras model. Its logits are not calibrated."""
+        return self.fitted.model
+
+    @property
+    def encoder(self) -> FeatureEncoder:
+        return FeatureEncoder(self.fitted.encoding, self.config)
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.fitted.encoding.columns
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row for each validation of each phase."""
+        return pd.DataFrame(self.metrics["history"]).drop(columns="cost")
+
+    def embeddings(self, field: str) -> pd.DataFrame:
+        """A field's weight `w` and vector `v0`, `v1` …, indexed by value or by bucket."""
+        return embedding_frame(self.fitted.encoding, self.model, field)
+
+    def predict(
+        self, data: Any, *, format: str | None = None, encoding: str = "utf-8"
+    ) -> np.ndarray:
+        """Each row's click probability, as float32 in the rows' order."""
+        scored = self.scored_batches(self.open(data, format, encoding))
+        return np.concatenate([np.zeros(0, np.float32), *(scores for _, _, scores in scored)])
+
+    def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
+        """Metrics of labelled rows, each column's `drift`, and `slices` by the column `by`.
+
+        `format` and `encoding` describe the files. `label`, `weight`, `group` and
+        `presampled_negatives` are as in training unless given; the rows may lack training's
+        weight and group columns.
+        """
+        config = self.config.updated(format=None, encoding="utf-8").updated(**settings)
+        inputs = [column.name for column in self.columns]
+        log = open_labelled(data, config, inputs)
+        for role in {"weight", "group"} - settings.keys():
+            config = config.updated(**{role: log.find(getattr(config, role) or "")})
+        names = filter(None, [*inputs, config.label, config.weight, config.group, by])
+        result = evaluate(self.fitted, log.batches(list(dict.fromkeys(names))), config, by)
+        return result | {"weight": config.weight}
+
+    def export(self, folder: PathLike, force: bool = False) -> int:
+        """Publishes the model as the folder's next version, and returns that number.
+
+        Raises:
+            NotPublishedError: The gate refused it. With `force`, it is published all the same.
+        """
+        target = ModelFolder(folder)
+        for version in target.published()[-1:]:
+            if self._origin == target.run_path(version).resolve():
+                return version
+        return publish(self.fitted, target, force)
+
+    def report(self, path: PathLike) -> None:
+        """Writes the page that `export` puts in runs/N/report.html."""
+        Path(path).write_text(render_report(self.metrics), encoding="utf-8")
+
+    def open(self, data: Any, format: str | None, encoding: str) -> Log:
+        config = self.config.updated(format=format, encoding=encoding)
+        return open_labelled(data, config, [column.name for column in self.columns])
+
+    def scored_batches(
+        self, log: Log, keep: Sequence[str] = ()
+    ) -> Iterator[tuple[Batch, Block, np.ndarray]]:
+        """Streams the log's inputs and the columns in `keep`, with their scores."""
+
+        def encoded(batch: Batch) -> tuple[Batch, Block, Rows]:
+            block = Block.of(batch, self.columns)
+            return batch, block, self.fitted.encoding.encode(block)
+
+        names = dict.fromkeys([*(column.name for column in self.columns), *keep])
+        for batch, block, rows in prefetched(map(encoded, prefetched(log.batches(list(names))))):
+            yield batch, block, self.fitted.score_encoded(rows)
+
+    def __repr__(self) -> str:
+        return summary_text(self.metrics)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles out of the notebook.
+        page = html.escape(render_report(self.metrics))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def load(folder: PathLike, version: int | None = None) -> Run:
+    """Opens a model folder's newest published version, or the run with this number."""
+    model_folder = ModelFolder(folder)
+    path = model_folder.run_path(model_folder.find(version))
+    return Run(Fitted.load(path), path.resolve())

@@ -1,0 +1,75 @@
+"""What a run is asked to do, with its rows read. Nothing here needs TensorFlow."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tfctr import __version__
+from tfctr.config import Config
+from tfctr.data.clicklog import ClickLog, Precedent, read_click_log
+from tfctr.errors import InputError
+from tfctr.progress import Progress
+from tfctr.training.record import Record
+
+# These describe one day's files or one machine, so a warm start doesn't inherit them.
+_OF_THE_DAY = ("data", "valid", "test", "format", "encoding", "cache_dir", "tensorboard")
+_FIXED_FOR_A_MODEL = (
+    *("time", "position", "categorical", "numeric", "text", "multi", "hash", "cross", "rates"),
+    *("max_tokens", "numeric_encoding", "buckets", "day_field", "model", "embedding_dim"),
+    *("hidden", "activation", "dropout", "batch_norm"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sources:
+    """Paths or tables. Where one is None, the settings' paths stand in."""
+
+    data: Any = None
+    valid: Any = None
+    test: Any = None
+
+
+def read_sources(
+    sources: Sources, config: Config, progress: Progress, precedent: Precedent | None = None
+) -> ClickLog:
+    chosen = {}
+    for role, source in vars(sources).items():
+        chosen[role] = getattr(config, role) or None if source is None else source
+        config = config.updated(**{role: _paths(chosen[role])})
+    if chosen["data"] is None:
+        raise InputError("There is no log to train on. Name its files, or try --demo.")
+    return read_click_log(config=config, progress=progress, precedent=precedent, **chosen)
+
+
+def continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
+    """A warm start's settings: the earlier run's, with those changes that keep its model."""
+    stored = earlier.config
+    config = stored.updated(**{name: getattr(Config(), name) for name in _OF_THE_DAY})
+    config = config.updated(**settings)
+    for name in _FIXED_FOR_A_MODEL:
+        if str(getattr(config, name)).casefold() != str(getattr(stored, name)).casefold():
+            raise InputError(
+                f"A warm start keeps the model's {name}, {getattr(stored, name)!r}, so it can't "
+                f"be {getattr(config, name)!r}. Leave that setting out, or train afresh."
+            )
+    inputs = {column.name.casefold() for column in earlier.facts.columns}
+    for name in config.ignore:
+        if name.casefold() in inputs:
+            raise InputError(f"A warm start keeps the input {name!r}. To ignore it, train afresh.")
+    return config.updated(**{name: getattr(stored, name) for name in _FIXED_FOR_A_MODEL})
+
+
+def identity(log: ClickLog, earlier: Record | None) -> str:
+    """A digest of everything that the result depends on."""
+    settings = log.config.to_dict()
+    for name in ("data", "valid", "test", "cache_dir", "checkpoint_seconds", "tensorboard"):
+        settings.pop(name, None)
+    parts = (__version__, settings, log.digests["train"], log.digests["valid"])
+    return hashlib.sha256(repr((*parts, earlier and earlier.facts)).encode()).hexdigest()
+
+
+def _paths(source: Any) -> list[str]:
+    items = source if isinstance(source, list | tuple) else [source]
+    return [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]

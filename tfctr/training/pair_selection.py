@@ -1,0 +1,70 @@
+"""Finds the ids and id pairs whose click rates explain what a trained model gets wrong."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from tfctr.data.rowstore import join_rows
+from tfctr.features.pairs import RATE_BUCKETS, joinable_fields, joint_keys, rate_buckets
+from tfctr.metrics import logit, sigmoid
+from tfctr.training.phase import Encoded
+
+_MOST_FIELDS = 24
+_MOST_PAIRS = 16
+_JUDGED_ROWS = 60_000
+# In nats over all rows. By chance alone, the best of some hundreds of pairs gains about this much.
+_SIGNIFICANT = 8.0
+# A short step leaves something for similar pairs to explain, and the network can use them all.
+_STEP = 0.5
+
+
+def useful_pairs(rows: Encoded, ctr: np.ndarray) -> list[tuple[str, ...]]:
+    """Boosts the validation rows' predictions with one pair's rate buckets at a time."""
+    train, layout = join_rows(list(rows.train)), rows.encoding.layout
+    step = -(-len(ctr) // _JUDGED_ROWS)
+    ids, labels, logits = (
+        rows.valid["ids"][::step],
+        rows.valid["labels"][::step],
+        logit(ctr[::step]),
+    )
+    center = float(logit(train["labels"].mean()))
+    train_ids, ids = np.asfortranarray(train["ids"]), np.asfortranarray(ids)
+
+    def buckets(sources: tuple[str, ...]) -> np.ndarray:
+        codes, distinct = pd.factorize(joint_keys(layout, sources, ids))
+        # Keys that validation lacks fall into the spare bin 0.
+        bins = pd.Index(distinct).get_indexer(joint_keys(layout, sources, train_ids)) + 1
+        counts = np.bincount(bins, minlength=len(distinct) + 1)[1:]
+        clicks = np.bincount(bins, train["labels"], len(distinct) + 1)[1:]
+        return rate_buckets(counts, clicks, center)[codes]
+
+    def variety(field: str) -> int:
+        return len(pd.unique(ids[:, layout.slots_of(field).start]))
+
+    fields = sorted(joinable_fields(rows.encoding), key=variety, reverse=True)[:_MOST_FIELDS]
+    singles = [(field,) for field in fields]
+    candidates = {pair: buckets(pair) for pair in [*singles, *itertools.combinations(fields, 2)]}
+    chosen: list[tuple[str, ...]] = []
+    while candidates and len(chosen) < _MOST_PAIRS:
+        predicted = sigmoid(logits)
+        errors, curvature = labels - predicted, predicted * (1 - predicted)
+        steps = {pair: _newton_step(own, errors, curvature) for pair, own in candidates.items()}
+        best = max(steps, key=lambda pair: steps[pair][0])
+        gain, shifts = steps[best]
+        if gain < _SIGNIFICANT:
+            break
+        chosen.append(best)
+        logits = logits + _STEP * shifts[candidates.pop(best)]
+        candidates = {pair: own for pair, own in candidates.items() if steps[pair][0] > 0}
+    return chosen
+
+
+def _newton_step(
+    buckets: np.ndarray, errors: np.ndarray, curvature: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """What a shift for each bucket would gain, less what it would gain on noise; and the shifts."""
+    slopes = np.bincount(buckets, errors, RATE_BUCKETS)
+    curvatures = np.bincount(buckets, curvature, RATE_BUCKETS) + 2
+    noise = np.bincount(buckets, errors**2, RATE_BUCKETS)
+    return float(((slopes**2 - noise) / curvatures).sum() / 2), slopes / curvatures

@@ -1,0 +1,55 @@
+"""The plain recipe: a value for every setting that the user left open."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tfctr.config import Config
+from tfctr.features.fitting import PLAIN_FEATURES
+
+_LEARNING_RATES = {"lr": 0.2, "fm": 0.005}
+_LARGE_LOG = 1_000_000
+_STEPS_PER_EPOCH = 200
+# The penalty is added to the mean loss, so the same prior is a smaller l2 on more rows.
+_L2_ROWS = 700
+_LARGEST_L2 = 0.01
+# Interactions are often learned only after a plateau, which small logs can afford to wait out.
+_PATIENT_ROWS = 600_000
+_PATIENT_EPOCHS = 3
+
+
+def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Config:
+    """The settings for this many training rows: the user's, then the choices, then plain ones.
+
+    `l2_factor` and `rate_factor` among the choices scale the plain values, so a choice that was
+    made on a sample suits the whole log.
+    """
+    choices = dict(choices)
+    rate_factor = choices.pop("rate_factor", 1)
+    large = rows >= _LARGE_LOG
+    validations = config.validations_per_epoch or (min(rows // _LARGE_LOG + 1, 8) if large else 4)
+    patient_epochs = min(_PATIENT_ROWS / rows, _PATIENT_EPOCHS)
+    l2 = 0.0 if config.model in ("lr", "custom") else min(_L2_ROWS / rows, _LARGEST_L2)
+    plain = {
+        **PLAIN_FEATURES,
+        "cross": (),
+        "rates": (),
+        "embedding_dim": 8,
+        "hidden": (128, 128),
+        "dropout": 0.0,
+        "batch_norm": False,
+        "l2": _rounded(l2 * choices.pop("l2_factor", 1)),
+        "batch_size": 2 ** min(max(round(math.log2(rows / _STEPS_PER_EPOCH)), 5), 12),
+        "learning_rate": _rounded(_LEARNING_RATES.get(config.model, 0.001) * rate_factor),
+        "validations_per_epoch": validations,
+        "patience": max(round(patient_epochs * validations), 2),
+        "rate_cut": 0.5 if large else 1.0,
+        "averaging": 0.0 if large else 0.5,
+    }
+    if config.model == "fnn":
+        plain["fm_learning_rate"] = config.learning_rate or _LEARNING_RATES["fm"]
+    return config.filled(plain | choices).updated(search=False)
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.2g}")

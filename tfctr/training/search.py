@@ -1,0 +1,146 @@
+"""Picks the recipe on validation rows: each change to the best one so far stays if it helps."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfctr.config import Config
+from tfctr.errors import TrainingError
+from tfctr.models import MODELS
+from tfctr.models.base import DeepModel
+from tfctr.progress import Progress
+from tfctr.training.checkpoints import Checkpoints
+from tfctr.training.pair_selection import useful_pairs
+from tfctr.training.phase import History, Phase, Surroundings
+from tfctr.training.phases import train_phases
+from tfctr.training.preparation import Preparation
+from tfctr.training.recipe import with_recipe
+from tfctr.training.validation import calibrate
+
+Choices = dict[str, Any]
+
+# A share of the cost. Anything less is as likely luck, and the simpler recipe stays.
+_WORTHWHILE = 3e-4
+_CROSSES = 2
+_NORMALIZED_FROM_ROWS = 50_000
+
+
+class Search:
+    """Tries a small portfolio of changes to the plain recipe, holding what the user set.
+
+    Attributes:
+        trials: What was tried and how it fared, in order. Each has the `choices` behind it.
+        phases: The winner as it was trained, unless that was before a checkpoint.
+    """
+
+    def __init__(
+        self, preparation: Preparation, config: Config, surroundings: Surroundings, positions: int
+    ) -> None:
+        self._preparation, self._config, self._positions = preparation, config, positions
+        self._around = surroundings
+        saved = surroundings.checkpoints.load("search")
+        self._earlier = {trial["name"]: trial for trial in saved[0]} if saved else {}
+        if np.ptp(surroundings.cluster.gather(np.array([len(self._earlier)]))):
+            self._earlier = {}
+        self.trials: list[dict[str, Any]] = []
+        self.phases: list[Phase] = []
+        self._best: dict[str, Any] = {"choices": {}, "cost": math.inf, "epoch": math.inf}
+
+    def run(self) -> Choices:
+        if self._earlier:
+            self._around.progress.say("search: resuming from the checkpoint")
+        tried = []
+        for name, change in self._portfolio():
+            choices = self._best["choices"] | change
+            recipe = with_recipe(self._config, self._preparation.rows, choices)
+            if recipe not in tried:
+                tried.append(recipe)
+                self._judge(self._earlier.get(name) or self._try(name, choices, recipe))
+        return self._best["choices"]
+
+    def _portfolio(self) -> Iterator[tuple[str, Choices]]:
+        kinds = {column.kind for column in self._preparation.columns}
+        model = self._config.model
+        yield "plain", {}
+        pairs = self.trials[0].get("pairs", [])
+        yield "click rates", {"rates": pairs}
+        if "numeric" in kinds and not self._crosses_numbers():
+            yield "smooth numbers", {"numeric_encoding": "smooth", "buckets": 8}
+        if "time" in kinds:
+            yield "day field", {"day_field": True}
+        yield "weaker L2", {"l2_factor": 0.1}
+        if not self.trials[-1]["kept"] or "l2_factor" not in self._best["choices"]:
+            yield "stronger L2", {"l2_factor": 3}
+        if not issubclass(MODELS[model], DeepModel):
+            yield "slower", {"rate_factor": 0.25}
+        elif self._preparation.rows >= _NORMALIZED_FROM_ROWS:
+            yield "batch norm", {"batch_norm": True, "dropout": 0.2, "l2_factor": 5}
+        yield "crosses", {"cross": [pair for pair in pairs if len(pair) == 2][:_CROSSES]}
+
+    def _crosses_numbers(self) -> bool:
+        """Whether the user joins a number to another field, which needs it in buckets."""
+        numeric = {c.name.lower() for c in self._preparation.columns if c.kind == "numeric"}
+        joined = [*(self._config.cross or ()), *(self._config.rates or ())]
+        return any(name.lower() in numeric for names in joined for name in names)
+
+    def _try(self, name: str, choices: Choices, recipe: Config) -> dict[str, Any]:
+        if recipe.numeric_encoding != "bucket":
+            choices = self._without_numbers(choices)
+            recipe = with_recipe(self._config, self._preparation.rows, choices)
+        start = time.monotonic()
+        trial: dict[str, Any] = {"name": name, "choices": choices, "cost": math.inf}
+        rows = self._preparation.fitted(recipe)
+        quiet = Surroundings(
+            self._around.cluster, Progress(False), Checkpoints(), hopeless=self._is_hopeless
+        )
+        try:
+            with self._around.progress.bar(f"search: {name}"):
+                phases = train_phases(rows, recipe, quiet, self._positions)
+        except TrainingError:
+            if not self.trials:
+                raise
+            return trial | {"val_loss": math.nan, "val_auc": math.nan, "epoch": 0, "seconds": 0}
+        last = phases[-1]
+        last.release()
+        trial |= {key: last.best[key] for key in ("cost", "val_loss", "val_auc", "epoch")}
+        if not self.trials and None in (self._config.rates, self._config.cross):
+            logits = self._around.cluster.as_on_chief(last.logits(rows.valid))
+            _, served = calibrate(logits, last.position_biases, rows.valid, recipe)
+            trial["pairs"] = useful_pairs(self._preparation.single_columns(recipe), served(logits))
+        if self._improves(trial):
+            self.phases = phases
+        return trial | {"seconds": time.monotonic() - start}
+
+    def _without_numbers(self, choices: Choices) -> Choices:
+        numeric = {column.name for column in self._preparation.columns if column.kind == "numeric"}
+        return choices | {
+            key: [names for names in choices[key] if numeric.isdisjoint(names)]
+            for key in ("cross", "rates")
+            if key in choices
+        }
+
+    def _improves(self, trial: dict[str, Any]) -> bool:
+        return trial["cost"] + _WORTHWHILE * abs(trial["cost"]) < self._best["cost"]
+
+    def _judge(self, trial: dict[str, Any]) -> None:
+        trial["kept"] = self._improves(trial)
+        if trial["kept"]:
+            self._best = trial
+        self.trials.append(trial)
+        self._around.checkpoints.save("search", self.trials)
+        self._around.progress.say(
+            "search: {name:<15} valid log loss {val_loss:.4f}  AUC {val_auc:.4f}  "
+            "{seconds:.1f} s".format(**trial)
+            + "  kept" * trial["kept"]
+        )
+
+    def _is_hopeless(self, history: History) -> bool:
+        """Whether it has had the winner's time, and going on at its recent pace would not do."""
+        if history[-1]["epoch"] < self._best["epoch"] or len(history) < 4:
+            return False
+        costs = np.minimum.accumulate([entry["cost"] for entry in history])
+        recent_gain = costs[len(costs) * 2 // 3 - 1] - costs[-1]
+        return bool(costs[-1] - 2 * recent_gain > self._best["cost"])

@@ -1,0 +1,28 @@
+"""Writes each validation for TensorBoard, which need not be installed."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfctr.errors import InputError
+
+_SCALARS = ("loss", "val_loss", "val_auc", "learning_rate")
+
+
+def scalar_writer(folder: str) -> Callable[[dict[str, Any]], None]:
+    try:
+        writer = tf.summary.create_file_writer(str(Path(folder).expanduser()))
+    except tf.errors.OpError as error:
+        raise InputError(f"Can't write TensorBoard logs in {folder}: {error.message}") from None
+
+    def write(entry: dict[str, Any]) -> None:
+        summary = tf.compat.v1.Summary()
+        for name in _SCALARS:
+            summary.value.add(tag=f"{entry['phase']}/{name}", simple_value=entry[name])
+        with writer.as_default():
+            tf.summary.experimental.write_raw_pb(summary.SerializeToString(), entry["steps"])
+        writer.flush()
+
+    return write
