@@ -91,8 +91,8 @@ def fit(
         progress.say("The model has learned these rows already, and stays as it is.")
         return earlier
     folder = None if checkpoint is None else Path(checkpoint).expanduser()
-    extras = Extras(folder, callbacks, make_model, encoder and encoder.encoding, cluster)
-    run = fit_log(log, progress, extras, earlier and earlier.fitted)
+    extras = Extras(folder, callbacks, make_model, encoder.encoding if encoder else None, cluster)
+    run = fit_log(log, progress, extras, earlier.fitted if earlier else None)
     if folder and not cluster.worker:
         clear_checkpoints(folder)
     return run

@@ -45,7 +45,10 @@ def main(folder):
         inputs, outputs = (ports, tensors, len(feeds)), (byref(port(fetch)), byref(output), 1)
         call("TF_SessionRun", session, None, *inputs, *outputs, None, 0, None, status)
         if code := call("TF_GetCode", status, returns=c_int):
-            return {"code": code, "error": call("TF_Message", status, returns=c_char_p).decode()}
+            return {
+                "code": code,
+                "error": call("TF_Message", status, returns=c_char_p).decode("latin-1"),
+            }
         count = call("TF_TensorElementCount", output, returns=ctypes.c_int64)
         return call("TF_TensorData", output, returns=POINTER(c_float))[:count]
 

@@ -40,7 +40,7 @@ def run_in_cpp(folder, calls):
     result = subprocess.run(
         command, input=pickle.dumps(jobs), capture_output=True, timeout=PATIENCE
     )
-    assert result.returncode == 0, result.stderr.decode()
+    assert result.returncode == 0, result.stderr.decode(errors="replace")
     return json.loads(result.stdout)
 
 
@@ -54,7 +54,7 @@ def as_example(inputs, columns, row):
         if column["dtype"] == "string":
             tokens = value.split(column["separator"]) if column["separator"] else [value]
             feature.bytes_list.value.extend(token.encode() for token in tokens)
-        elif column["whole"] or column["kind"] == "time":
+        elif column["kind"] == "time" or (column["whole"] and row % 2):
             feature.int64_list.value.append(int(value))
         else:
             feature.float_list.value.append(value)

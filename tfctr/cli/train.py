@@ -118,8 +118,9 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
         from tfctr.training.fitted import Fitted
         from tfctr.training.pipeline import Extras
 
-        run = fit_log(log, progress, Extras(folder.checkpoint), origin and Fitted.load(origin))
-        del log
+        earlier = Fitted.load(origin) if origin else None
+        run = fit_log(log, progress, Extras(folder.checkpoint), earlier)
+        del log, earlier
         if is_chief:
             try:
                 _publish(run, folder, arguments)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from tfctr.data.cells import Batch, Cells
 from tfctr.data.rowstore import Rows, join_rows, take_rows
 from tfctr.schema import Column
 
-Values = pa.StringArray | np.ndarray
+Values: TypeAlias = pa.StringArray | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)

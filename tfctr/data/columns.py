@@ -39,7 +39,7 @@ def declared_kinds(config: Config) -> dict[str, Kind | None]:
         ("--ignore", config.ignore, None),
         ("--numeric", config.numeric, "numeric"),
         ("--multi", list(config.multi), "multi"),
-        ("--time", [config.time] if config.time not in (None, *config.ignore) else [], "time"),
+        ("--time", [name for name in [config.time] if name and name not in config.ignore], "time"),
         ("--categorical", config.categorical, "categorical"),
     ]
     flag_of: dict[str, str] = {}

@@ -40,7 +40,7 @@ def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:
     band_effect, _ = _scatter(
         np.bincount(band, clicks), np.bincount(band, counts), np.zeros(1, int)
     )
-    # Ids that were numbered by age or popularity show a trend too, but differ from their neighbours.
+    # Ids numbered by age or popularity show a trend too, but differ from their neighbours.
     if own_effect > _SIGNIFICANT and (own_effect > band_effect / 4 or own_share > _LARGE_SHARE):
         return True
     return band_effect < _SIGNIFICANT and _is_jagged(counts)

@@ -39,7 +39,7 @@ def at_most(mask: np.ndarray, size: int, random: np.random.Generator) -> np.ndar
 
 
 def has_both_classes(labels: np.ndarray, each: int = 1) -> bool:
-    return each <= np.count_nonzero(labels) <= len(labels) - each
+    return each <= int(np.count_nonzero(labels)) <= len(labels) - each
 
 
 def require_both_classes(labels: np.ndarray, rows: str, remedy: str, each: int = 1) -> None:

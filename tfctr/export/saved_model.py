@@ -62,8 +62,8 @@ def check_saved_model(
         signature = graph.signature_def[schema.SERVING_SIGNATURE]
         feeds = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
         served = session.run(signature.outputs[schema.OUTPUT].name, feeds)
-    if not np.allclose(served, expected, rtol=0, atol=_TOLERANCE):
+    if not (gap := np.abs(served - expected).max()) <= _TOLERANCE:
         raise TrainingError(
-            f"The export's scores differ from the model's by {np.abs(served - expected).max():.2g}, "
+            f"The export's scores differ from the model's by {gap:.2g}, "
             "so nothing was published. A custom model must be deterministic outside training."
         )

@@ -4,15 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfctr import schema
 from tfctr.calibration import Calibration
+from tfctr.export.examples import parse_examples
 from tfctr.features.encoding import Encoding
-from tfctr.schema import Column
-
-_NO_INTEGER = np.iinfo(np.int64).min
 
 
 def serving_module(
@@ -33,7 +30,7 @@ def serving_module(
     signatures = {
         schema.SERVING_SIGNATURE: _signature(lambda *v: {schema.OUTPUT: score(list(v))}, specs),
         schema.EXAMPLES_SIGNATURE: _signature(
-            lambda examples: {"outputs": score(_parse_examples(examples, columns))},
+            lambda examples: {"outputs": score(parse_examples(examples, columns))},
             [tf.TensorSpec([None], tf.string, "inputs")],
         ),
         schema.COLUMNS_SIGNATURE: _signature(
@@ -63,28 +60,3 @@ def _row_codes(vectors: Sequence[tf.Tensor], names: Sequence[str]) -> tf.Tensor:
     message = ["Every input must have length 1 or N, here", rows, "- but not so:", culprit]
     tf.raw_ops.Assert(condition=tf.reduce_all(fits), data=message)
     return tf.minimum(tf.range(rows), lengths[:, None] - 1)
-
-
-def _parse_examples(examples: tf.Tensor, columns: Sequence[Column]) -> list[tf.Tensor]:
-    parsed = tf.io.parse_example(examples, {c.name: _example_feature(c) for c in columns})
-    vectors = []
-    for column in columns:
-        vector = parsed[column.name]
-        if isinstance(vector, tf.RaggedTensor):
-            tokens = vector.to_tensor("")
-            vector = tf.strings.reduce_join(tokens, axis=1, separator=column.separator or " ")
-        elif vector.dtype == tf.int64:
-            vector = tf.where(vector == _NO_INTEGER, np.float64("nan"), tf.cast(vector, tf.float64))
-        vectors.append(tf.cast(vector, column.dtype))
-    return vectors
-
-
-def _example_feature(column: Column) -> Any:
-    if column.kind in ("multi", "weighted"):
-        return tf.io.RaggedFeature(tf.string)
-    if column.dtype == "string":
-        return tf.io.FixedLenFeature([], tf.string, "")
-    # An Example's floats have 32 bits: too few for ids and timestamps.
-    if column.kind == "time" or (column.kind == "categorical" and column.whole):
-        return tf.io.FixedLenFeature([], tf.int64, _NO_INTEGER)
-    return tf.io.FixedLenFeature([], tf.float32, np.nan)

@@ -89,7 +89,9 @@ class Encoding:
         saved = msgspec.json.decode((folder / "fields.json").read_bytes(), type=_Description)
         with np.load(folder / "vocabularies.npz", allow_pickle=False) as arrays:
             vocabularies = {
-                field: Vocabulary(**{n: arrays[f"{position}.{n}"] for n in Vocabulary().arrays()})
+                field: Vocabulary(
+                    **{n: arrays[f"{position}.{n}"] for n in Vocabulary.empty().arrays()}
+                )
                 for position, field in enumerate(saved.vocabularies)
             }
         names = pq.read_table(folder / "names.parquet")

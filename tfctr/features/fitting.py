@@ -79,7 +79,7 @@ def admit_ids(
     assert config.min_count
     counted = {}
     for name, today in counts.items():
-        vocabulary = encoding.vocabularies.get(name, Vocabulary())
+        vocabulary = encoding.vocabularies.get(name, Vocabulary.empty())
         vocabulary = vocabulary.counted(today, encoding.generation)
         stale = vocabulary.last_seen <= encoding.generation - config.evict_after
         allocator.release(vocabulary.rows[stale & (vocabulary.rows != WAITING)])

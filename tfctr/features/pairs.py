@@ -1,4 +1,4 @@
-"""Fields made from other fields' rows: crosses, and click rates that never see a row's own label."""
+"""Fields made from other fields' rows: crosses, and out-of-fold click rates."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ RATE_BUCKETS = 1 + (len(_COUNT_EDGES) + 1) * (len(_LIFT_EDGES) + 1)
 
 def rate_buckets(counts: np.ndarray, clicks: np.ndarray, center: float) -> np.ndarray:
     """0 for a key never seen; otherwise by how often it was seen, and how often clicked."""
-    prior = sigmoid(np.float64(center))
+    prior = sigmoid(np.array(center))
     strength = _PRIOR_ROWS / min(2 * prior, 1)
     lift = logit((clicks + strength * prior) / (counts + strength)) - center
     row = np.searchsorted(_COUNT_EDGES, counts) * (len(_LIFT_EDGES) + 1)
@@ -55,7 +55,7 @@ def add_pairs(
     encoding: Encoding, store: RowStore, config: Config
 ) -> tuple[Encoding, Iterable[Rows]]:
     """Adds the crosses and rates that the settings name. Also returns the training rows."""
-    wanted = [("cross", pair) for pair in config.cross or ()]
+    wanted: list[tuple[str, tuple[str, ...]]] = [("cross", pair) for pair in config.cross or ()]
     wanted += [("rate", sources) for sources in config.rates or ()]
     fields: list[Field] = []
     for kind, sources in dict.fromkeys(wanted):
@@ -80,7 +80,7 @@ def follow_pairs(
     for field in fields:
         vocabulary = earlier.vocabularies[field.name]
         # An evicted id's row may be another id's by now.
-        orphaned = np.isin(unpack_pairs(vocabulary.keys), evicted).any(axis=0)
+        orphaned = np.logical_or(*np.isin(unpack_pairs(vocabulary.keys), evicted))
         if field.encoding == "cross":
             allocator.release(vocabulary.where(orphaned).admitted().rows)
         vocabularies[field.name] = vocabulary.where(~orphaned)
@@ -127,7 +127,9 @@ def _count_pairs(
         if field.encoding == "rate":
             name = field.name
             today = most_frequent({name: counters[name]}, _MAX_RATE_KEYS, known)[name]
-            vocabulary = grown.vocabularies.get(name, Vocabulary()).counted(today, grown.generation)
+            vocabulary = grown.vocabularies.get(name, Vocabulary.empty()).counted(
+                today, grown.generation
+            )
             fresh = vocabulary.where(vocabulary.last_seen > grown.generation - config.evict_after)
             fresh.rows[:] = -1
             bounded = with_bounded_waiting({name: fresh}, _MAX_RATE_KEYS)[name]

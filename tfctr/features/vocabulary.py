@@ -11,10 +11,6 @@ from tfctr.data.counting import Counts, largest
 WAITING = -1
 
 
-def _nothing(dtype: type) -> np.ndarray:
-    return dataclasses.field(default_factory=lambda: np.zeros(0, dtype))
-
-
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
     """What is known of one field's ids.
@@ -27,11 +23,15 @@ class Vocabulary:
         clicks: For a rate, how often it was clicked.
     """
 
-    keys: np.ndarray = _nothing(np.int64)
-    counts: np.ndarray = _nothing(np.int64)
-    last_seen: np.ndarray = _nothing(np.int32)
-    rows: np.ndarray = _nothing(np.int32)
-    clicks: np.ndarray = _nothing(np.float32)
+    keys: np.ndarray
+    counts: np.ndarray
+    last_seen: np.ndarray
+    rows: np.ndarray
+    clicks: np.ndarray
+
+    @classmethod
+    def empty(cls) -> "Vocabulary":
+        return cls(*(np.zeros(0, dtype) for dtype in ("i8", "i8", "i4", "i4", "f4")))
 
     @property
     def size(self) -> int:

@@ -68,7 +68,7 @@ class CrossNetwork(keras.layers.Layer):
         self.depth = depth
         self.seed = seed
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: tuple[Any, ...]) -> None:
         self.crosses = []
         for level in range(self.depth):
             initializer = keras.initializers.GlorotUniform(derived_seed(self.seed, level))

@@ -51,7 +51,7 @@ class MLP(keras.layers.Layer):
         if dropout:
             self.noise = keras.random.SeedGenerator(seed)
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: tuple[Any, ...]) -> None:
         sizes = [input_shape[-1], *self.hidden_units, 1]
         self.kernels, self.biases, self.norms = [], [], []
         for depth, units in enumerate(sizes[1:]):

@@ -68,7 +68,7 @@ def input_changes(before: Sequence[schema.Column], after: Sequence[schema.Column
     """How requests that suit the first inputs would fail or be misread by the second."""
 
     def forms(columns: Sequence[schema.Column]) -> dict[str, str]:
-        described = {}
+        described: dict[str, str] = {}
         for name, column in zip(schema.input_names(columns), columns, strict=True):
             described[name] = "a timestamp" if column.kind == "time" else column.dtype
             if column.separator:

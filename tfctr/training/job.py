@@ -34,7 +34,7 @@ class Sources:
 def read_sources(
     sources: Sources, config: Config, progress: Progress, precedent: Precedent | None = None
 ) -> ClickLog:
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for role, source in vars(sources).items():
         chosen[role] = getattr(config, role) or None if source is None else source
         config = config.updated(**{role: _paths(chosen[role])})

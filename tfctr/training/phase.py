@@ -236,7 +236,7 @@ class Phase:
 
     def _note(self, verdict: Verdict, is_best: bool) -> None:
         at, now = self._at, time.monotonic()
-        entry = {
+        entry: dict[str, Any] = {
             "phase": self.name,
             "epoch": at.steps / self._epoch_steps,
             "steps": at.steps,

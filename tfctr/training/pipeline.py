@@ -53,7 +53,7 @@ def train(
     around = _surroundings(log, progress, extras, earlier)
     preparation = Preparation(
         log.train, log.train_rows, log.sample, log.valid, log.columns, log.config, progress,
-        earlier and earlier.encoding,
+        earlier.encoding if earlier else None,
     )  # fmt: skip
     if earlier:
         outcome = _continue(earlier, log, preparation, around)
@@ -65,14 +65,14 @@ def train(
     if around.cluster.replicas > 1:
         # Saving and exporting mirrored variables would need every worker to take part.
         model = copy_model(model, outcome.rows.encoding.layout, outcome.config)
-    return conclude(model, outcome, log, preparation.census, earlier and earlier.record)
+    return conclude(model, outcome, log, preparation.census, earlier.record if earlier else None)
 
 
 def _surroundings(
     log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | None
 ) -> Surroundings:
     cluster, config = extras.cluster or default_cluster(), log.config
-    key = job.identity(log, earlier and earlier.record)
+    key = job.identity(log, earlier.record if earlier else None)
     cluster.require_same(key, "data, settings or published model")
     checkpoints = Checkpoints(extras.checkpoint, key, config.checkpoint_seconds, not cluster.worker)
     if checkpoints.discarded:
