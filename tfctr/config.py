@@ -73,6 +73,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     batch_norm: bool | None = None
     l2: Amount | None = None
     init_scale: Positive = 0.01
+    bfloat16: bool = True
 
     search: bool = True
     search_rows: Annotated[int, msgspec.Meta(ge=1000)] = 250_000

@@ -6,19 +6,22 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfctr.allocator import reuse_freed_memory
+
 
 def sum_duplicates(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     """Adds up the slices that belong to the same row."""
-    rows, positions = tf.unique(gradient.indices)
+    rows, positions = tf.unique(gradient.indices, tf.int64)
     if gradient.values.shape.rank != 2 or tf.config.list_logical_devices("GPU"):
         sums = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
         return tf.IndexedSlices(sums, rows, gradient.dense_shape)
     # On a CPU, this product with a 0/1 matrix is several times faster than the segment sum.
-    count = tf.size(positions)
+    count = tf.size(positions, tf.int64)
     sums = tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=tf.transpose(tf.stack([positions, tf.range(count)])),
+        # Each (row, column) pair is written as one int64, which is far quicker than stacking.
+        a_indices=tf.bitcast(positions + tf.range(0, count * 2**32, 2**32, tf.int64), tf.int32),
         a_values=tf.ones([count], gradient.dtype),
-        a_shape=tf.cast([tf.size(rows), count], tf.int64),
+        a_shape=[tf.size(rows, tf.int64), count],
         b=gradient.values,
     )
     return tf.IndexedSlices(sums, rows, gradient.dense_shape)
@@ -33,6 +36,7 @@ class _LazyOptimizer(keras.optimizers.Optimizer):
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(learning_rate=rate, **kwargs)
         self.l2 = l2
+        reuse_freed_memory()
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:

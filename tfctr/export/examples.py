@@ -23,8 +23,7 @@ _PROTO_TYPES = {
 
 def parse_examples(examples: tf.Tensor, columns: Sequence[Column]) -> list[tf.Tensor]:
     """Each column as `serving_default` takes it. An absent or empty feature is missing."""
-    with tf.control_dependencies([_well_formed(examples)]):
-        features = _features(tf.identity(examples), [column.name for column in columns])
+    features = _features(_well_formed(examples), [column.name for column in columns])
     groups: dict[tuple[str, str], list[int]] = {}
     for position, column in enumerate(columns):
         groups.setdefault((column.dtype, column.separator), []).append(position)
@@ -42,7 +41,7 @@ def _well_formed(examples: tf.Tensor) -> tf.Tensor:
 
     This op parses a whole message, and a SequenceExample's context is laid out as an Example.
     """
-    return tf.raw_ops.ParseSingleSequenceExample(
+    zero = tf.raw_ops.ParseSingleSequenceExample(
         serialized=tf.strings.reduce_join(examples, axis=0),
         feature_list_dense_missing_assumed_empty=tf.constant([], tf.string),
         context_sparse_keys=[],
@@ -53,6 +52,8 @@ def _well_formed(examples: tf.Tensor) -> tf.Tensor:
         context_dense_shapes=[[]],
         debug_name="",
     ).context_dense_values[0]
+    # The graph optimizer would drop a mere control dependency on the parser.
+    return tf.where(tf.math.is_nan(zero), "", examples)
 
 
 def _features(examples: tf.Tensor, names: Sequence[str]) -> tf.Tensor:

@@ -1,6 +1,9 @@
 """The network that every deep model shares."""
 
+import functools
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -9,11 +12,21 @@ import tensorflow as tf
 
 _NORM_MOMENTUM = 0.9
 _NORM_EPSILON = 1e-5
+# In narrower networks, the casts cost what the faster products save.
+_BFLOAT16_FROM_UNITS = 256
 
 
 def derived_seed(seed: int | None, part: int) -> int | None:
     """A seed for one part of a model, unrelated to its other parts'."""
     return None if seed is None else int(np.random.default_rng([seed, part]).integers(2**30))
+
+
+@functools.cache
+def _cpu_multiplies_bfloat16() -> bool:
+    if tf.config.list_logical_devices("GPU") or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+        return False
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "avx512_bf16" in description.read_text()
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -26,6 +39,8 @@ class MLP(keras.layers.Layer):
         dropout: Share of each hidden layer's outputs dropped in training.
         batch_norm: Whether to normalise before each activation.
         seed: Makes the first weights and the dropout repeatable.
+        bfloat16: Whether wide hidden layers may train in bfloat16 on a CPU that is faster at it.
+            Weights, updates and predictions are float32 all the same.
     """
 
     def __init__(
@@ -35,6 +50,7 @@ class MLP(keras.layers.Layer):
         dropout: float = 0.0,
         batch_norm: bool = False,
         seed: int | None = None,
+        bfloat16: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -47,6 +63,7 @@ class MLP(keras.layers.Layer):
         self.dropout = dropout
         self.batch_norm = batch_norm
         self.seed = seed
+        self.bfloat16 = bfloat16
         self.activate = keras.activations.get(activation)
         if dropout:
             self.noise = keras.random.SeedGenerator(seed)
@@ -62,6 +79,9 @@ class MLP(keras.layers.Layer):
             self.norms.append(_BatchNorm(units))
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        dtype, is_wide = x.dtype, max(self.hidden_units, default=0) >= _BFLOAT16_FROM_UNITS
+        if training and self.bfloat16 and is_wide and _cpu_multiplies_bfloat16():
+            x = tf.cast(x, tf.bfloat16)
         for depth in range(len(self.hidden_units)):
             x = self._linear(x, depth)
             if self.batch_norm:
@@ -69,11 +89,12 @@ class MLP(keras.layers.Layer):
             x = self.activate(x)
             if training and self.dropout:
                 x = self._drop(x)
-        return self._linear(x, -1)
+        return tf.cast(self._linear(x, -1), dtype)
 
     def _linear(self, x: tf.Tensor, depth: int) -> tf.Tensor:
+        kernel, bias = (tf.cast(w[depth].value, x.dtype) for w in (self.kernels, self.biases))
         # TensorFlow fuses bias_add with the product and the activation; Dense's plain add it can't.
-        return tf.nn.bias_add(tf.matmul(x, self.kernels[depth]), self.biases[depth])
+        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
 
     def _drop(self, x: tf.Tensor) -> tf.Tensor:
         # One random byte for each unit takes a quarter of the draws that floats would.
@@ -90,7 +111,7 @@ class MLP(keras.layers.Layer):
         return input_shape[0], 1
 
     def get_config(self) -> dict[str, Any]:
-        names = ("hidden_units", "activation", "dropout", "batch_norm", "seed")
+        names = ("hidden_units", "activation", "dropout", "batch_norm", "seed", "bfloat16")
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
@@ -108,7 +129,7 @@ class _BatchNorm(keras.layers.Layer):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.trainable):
             scale = self.gamma * tf.math.rsqrt(self.variance + _NORM_EPSILON)
-            return x * scale + (self.beta - self.mean * scale)
+            return x * tf.cast(scale, x.dtype) + tf.cast(self.beta - self.mean * scale, x.dtype)
         normal, mean, variance = tf.compat.v1.nn.fused_batch_norm(
             x[:, None, None, :], self.gamma.value, self.beta.value, epsilon=_NORM_EPSILON
         )

@@ -46,6 +46,13 @@ class CTRModel(keras.Model):
         """Makes the untrained model predict about this logit for every row."""
         self.bias.assign([logit])
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Keras' `compile`, taking many steps for each call into TensorFlow unless told not to."""
+        # Keras' own loop fails at several steps for each call when there are several replicas.
+        if tf.distribute.get_strategy().num_replicas_in_sync == 1:
+            kwargs.setdefault("steps_per_execution", 64)
+        super().compile(*args, **kwargs)
+
     def build(self, input_shape: Any = None) -> None:
         self.built = True
 
@@ -87,10 +94,12 @@ class DeepModel(CTRModel):
         activation: str = "relu",
         dropout: float = 0.0,
         batch_norm: bool = False,
+        bfloat16: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(layout, embedding_dim, **kwargs)
-        self.mlp = MLP(hidden_units, activation, dropout, batch_norm, derived_seed(self.seed, 1))
+        seed = derived_seed(self.seed, 1)
+        self.mlp = MLP(hidden_units, activation, dropout, batch_norm, seed, bfloat16)
         self.mlp.build((None, self.network_width() + len(self.layout.dense)))
         self.build()
 
@@ -104,5 +113,5 @@ class DeepModel(CTRModel):
         return tf.concat([*flat, self.dense_features(inputs)] if self.layout.dense else flat, 1)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("hidden_units", "activation", "dropout", "batch_norm")
+        names = ("hidden_units", "activation", "dropout", "batch_norm", "bfloat16")
         return super().get_config() | {name: getattr(self.mlp, name) for name in names}

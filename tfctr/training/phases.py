@@ -88,6 +88,7 @@ def _network_arguments(config: Config) -> dict[str, Any]:
         "activation": config.activation,
         "dropout": config.dropout,
         "batch_norm": config.batch_norm,
+        "bfloat16": config.bfloat16,
     }
 
 

@@ -1,0 +1,98 @@
+"""What the benchmarks share: a work folder, the peers' environments, and measured commands."""
+
+import argparse
+import dataclasses
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+_TORCH = ["torch==2.13.0", "fuxictr==2.3.9", "polars<2", "torch-rechub==0.9.0"]
+ENVIRONMENTS = {
+    "deepctr": ["tensorflow==2.21.*", "tf-keras==2.21.*", "deepctr==0.9.4", "pandas", "pyarrow"],
+    "torch": _TORCH,
+    "catboost": ["catboost==1.2.10", "pandas", "pyarrow"],
+}
+PEERS = {"DeepCTR": "deepctr", "FuxiCTR": "torch", "torch-rechub": "torch", "CatBoost": "catboost"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_gib: float
+    output: str
+
+    @property
+    def result(self) -> Any:
+        """The JSON on the output's last line."""
+        return json.loads(self.output.splitlines()[-1])
+
+
+def parse_arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
+    default = Path(tempfile.gettempdir()) / "tfctr-benchmarks"
+    parser.add_argument("--work", type=Path, default=default, help="keeps logs and environments")
+    parser.add_argument("--data", type=Path, default=os.environ.get("TFCTR_DATA"), help="real tables")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    arguments.parts = arguments.parts or list(parts)
+    arguments.work = arguments.work.resolve()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    return arguments
+
+
+def measure(*command: object) -> Measured:
+    """Runs a command to its end. The peak is resident memory, without the page cache."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        # A child's peak starts from its parent's size, so a small process stands between.
+        launcher = [sys.executable, "-S", ROOT / "benchmarks/peak_memory.py", *map(str, command)]
+        status = subprocess.run(launcher, stdout=output, stderr=errors, cwd=ROOT).returncode
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        *messages, peak = errors.read().splitlines()
+        if status:
+            raise SystemExit(f"{command} failed:\n" + "\n".join(messages[-30:]))
+        return Measured(seconds, int(peak) / 2**20, output.read())
+
+
+def tfctr(command: str, *arguments: object) -> Measured:
+    return measure(Path(sys.executable).with_name(f"tfctr-{command}"), *arguments)
+
+
+def train(folder: Path, *arguments: object) -> tuple[Measured, dict[str, Any]]:
+    """Trains into an emptied folder. Also returns the run's metrics."""
+    shutil.rmtree(folder, ignore_errors=True)
+    measured = tfctr("train", *arguments, "--out", folder)
+    return measured, json.loads((folder / "runs/1/metrics.json").read_bytes())
+
+
+def peer(name: str, work: Path, task: str, **job: Any) -> Measured:
+    """Runs a task of benchmarks/peers/ in that peer's own environment."""
+    environment = work / "environments" / PEERS[name]
+    python = environment / "bin/python"
+    if not (environment / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        packages = [*ENVIRONMENTS[PEERS[name]], "scikit-learn"]
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        (environment / "ready").touch()
+    module = f"benchmarks.peers.run_{name.lower().removeprefix('torch-')}"
+    job |= {"task": task, "folder": work / name}
+    return measure(python, "-m", module, json.dumps(job, default=str))
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints Markdown, each row as soon as it is measured."""
+    print(f"\n{title}\n\n| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

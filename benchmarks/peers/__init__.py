@@ -1,0 +1,1 @@
+"""Each peer's tasks. They run in that peer's environment, without tfctr."""

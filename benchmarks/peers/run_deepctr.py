@@ -1,0 +1,59 @@
+"""DeepCTR's DeepFM, without the default L2 penalty that makes its gradients dense."""
+
+import os
+from unittest import mock
+
+os.environ["TF_USE_LEGACY_KERAS"] = "1"
+import tensorflow as tf
+
+from benchmarks.peers import common
+
+# Its import starts a thread that asks PyPI for newer releases.
+with mock.patch("threading.Thread.start"):
+    from deepctr.feature_column import DenseFeat, SparseFeat
+    from deepctr.models import DeepFM
+
+
+def build(job, sizes, numbers=(), **hashing):
+    columns = [SparseFeat(name, size, job.dim, **hashing) for name, size in sizes.items()]
+    columns += [DenseFeat(name) for name in numbers]
+    model = DeepFM(columns, columns, dnn_hidden_units=job.hidden, l2_reg_linear=0, l2_reg_embedding=0)
+    model.compile(tf.keras.optimizers.legacy.Adam(), "binary_crossentropy")
+    return model
+
+
+def steps(job):
+    ids, sizes, labels = common.step_rows(job)
+    model = build(job, sizes)
+    batches = tf.data.Dataset.from_tensor_slices((ids, labels)).batch(job.batch).cache()
+    return common.rows_per_second(lambda: model.fit(batches, verbose=0), job.rows)
+
+
+def script(job):
+    train, valid = common.read_frame(job, job.train), common.read_frame(job, job.valid)
+    prepare = common.Preparation(job, train)
+    model = build(job, prepare.sizes, job.numbers)
+    validation = (prepare(valid), valid["label"].to_numpy())
+    model.fit(prepare(train), train["label"].to_numpy(), job.batch, 1, 0, validation_data=validation)
+    scores = model.predict(prepare(common.read_frame(job, job.test)), 4096, verbose=0)
+    model.save_weights(job.folder / "weights.h5")
+    prepare.save(job)
+    return common.scored(job, scores)
+
+
+def predict(job):
+    prepare = common.Preparation.load(job)
+    model = build(job, prepare.sizes, job.numbers)
+    model.load_weights(job.folder / "weights.h5")
+    inputs = prepare(common.read_frame(job, job.train))
+    common.write_scores(job, model.predict(inputs, 4096, verbose=0))
+
+
+def export(job):
+    """An untrained model that hashes raw strings in its graph."""
+    model = build(job, job.sizes, job.numbers, use_hash=True, dtype="string")
+    model.save(job.folder / "export", include_optimizer=False)
+
+
+if __name__ == "__main__":
+    common.main(steps=steps, script=script, predict=predict, export=export)
