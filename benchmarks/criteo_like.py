@@ -52,7 +52,9 @@ def write_log(path: Path, rows: int, seed: int, by_label: bool = False) -> Path:
     with pyarrow.csv.CSVWriter(partial, block(0).schema, write_options=options) as writer:
         for label in (0, 1) if by_label else (None,):
             for table in map(block, range(0, rows, _BLOCK_ROWS)):
-                writer.write(table.filter(table["label"].to_numpy() == label) if by_label else table)
+                writer.write(
+                    table.filter(table["label"].to_numpy() == label) if by_label else table
+                )
     return partial.replace(path)
 
 

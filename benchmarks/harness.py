@@ -40,7 +40,9 @@ def parse_arguments(description: str | None, parts: Sequence[str]) -> argparse.N
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
     default = Path(tempfile.gettempdir()) / "tfctr-benchmarks"
     parser.add_argument("--work", type=Path, default=default, help="keeps logs and environments")
-    parser.add_argument("--data", type=Path, default=os.environ.get("TFCTR_DATA"), help="real tables")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("TFCTR_DATA"), help="real tables"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(unknown)}")
@@ -48,6 +50,12 @@ def parse_arguments(description: str | None, parts: Sequence[str]) -> argparse.N
     arguments.work = arguments.work.resolve()
     arguments.work.mkdir(parents=True, exist_ok=True)
     return arguments
+
+
+def table_files(data: Path | None, table: str) -> dict[str, Path]:
+    if data is None:
+        raise SystemExit("Name the folder of the real tables with --data or TFCTR_DATA.")
+    return {part: data.resolve() / table / f"{part}.csv.gz" for part in ("train", "valid", "test")}
 
 
 def measure(*command: object) -> Measured:

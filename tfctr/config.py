@@ -72,6 +72,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] | None = None
     batch_norm: bool | None = None
     l2: Amount | None = None
+    fm_l2: Amount | None = None
     init_scale: Positive = 0.01
     bfloat16: bool = True
 

@@ -17,7 +17,9 @@ with mock.patch("threading.Thread.start"):
 def build(job, sizes, numbers=(), **hashing):
     columns = [SparseFeat(name, size, job.dim, **hashing) for name, size in sizes.items()]
     columns += [DenseFeat(name) for name in numbers]
-    model = DeepFM(columns, columns, dnn_hidden_units=job.hidden, l2_reg_linear=0, l2_reg_embedding=0)
+    model = DeepFM(
+        columns, columns, dnn_hidden_units=job.hidden, l2_reg_linear=0, l2_reg_embedding=0
+    )
     model.compile(tf.keras.optimizers.legacy.Adam(), "binary_crossentropy")
     return model
 
@@ -34,7 +36,9 @@ def script(job):
     prepare = common.Preparation(job, train)
     model = build(job, prepare.sizes, job.numbers)
     validation = (prepare(valid), valid["label"].to_numpy())
-    model.fit(prepare(train), train["label"].to_numpy(), job.batch, 1, 0, validation_data=validation)
+    model.fit(
+        prepare(train), train["label"].to_numpy(), job.batch, 1, 0, validation_data=validation
+    )
     scores = model.predict(prepare(common.read_frame(job, job.test)), 4096, verbose=0)
     model.save_weights(job.folder / "weights.h5")
     prepare.save(job)

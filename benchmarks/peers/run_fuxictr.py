@@ -45,7 +45,9 @@ def steps(job):
     model = DeepFM(job, feature_map)
     model._max_gradient_norm = 10.0
     pieces = {n: torch.from_numpy(x).split(job.batch) for n, x in (ids | {"label": labels}).items()}
-    batches = [dict(zip(pieces, parts, strict=True)) for parts in zip(*pieces.values(), strict=True)]
+    batches = [
+        dict(zip(pieces, parts, strict=True)) for parts in zip(*pieces.values(), strict=True)
+    ]
     return common.rows_per_second(lambda: [model.train_step(b).item() for b in batches], job.rows)
 
 
@@ -68,7 +70,9 @@ def loaded(job, processor, stage, **paths):
 def script(job):
     shutil.rmtree(job.folder / "log", ignore_errors=True)
     processor = processor_of(job)
-    train, valid, test = build_dataset(processor, job.train, job.valid, job.test, min_categr_count=2)
+    train, valid, test = build_dataset(
+        processor, job.train, job.valid, job.test, min_categr_count=2
+    )
     paths = {"train_data": train, "valid_data": valid, "test_data": test}
     feature_map, (train, valid, test) = loaded(job, processor, "both", **paths)
     model = DeepFM(job, feature_map)

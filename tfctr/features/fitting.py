@@ -17,7 +17,7 @@ from tfctr.features.census import LIST_KINDS, Census
 from tfctr.features.encoding import Encoding
 from tfctr.features.fields import PAIRED, Field, in_input_order
 from tfctr.features.graph import id_form, lookup_keys
-from tfctr.features.numeric import numeric_field, time_fields
+from tfctr.features.numeric import numeric_fields, time_fields
 from tfctr.features.vocabulary import (
     WAITING,
     RowAllocator,
@@ -37,6 +37,7 @@ def fit_columns(
     config = config.filled(PLAIN_FEATURES)
     assert config.numeric_encoding and config.buckets
     fields: list[Field] = []
+    taken = [column.name for column in columns]
     for column in sorted(columns, key=id_form):
         name, rows = column.name, config.hash.get(column.name, 1)
         if column.kind == "categorical":
@@ -45,11 +46,10 @@ def fit_columns(
             width, scale = census.widths[name], census.scales[name]
             fields.append(Field(name, "list", (name,), rows=rows, width=width, scale=scale))
         elif column.kind == "time":
-            taken = [column.name for column in columns]
             fields += time_fields(name, sample.numbers(name), bool(config.day_field), taken)
         else:
             numbers = sample.numbers(name)
-            fields.append(numeric_field(name, numbers, config.numeric_encoding, config.buckets))
+            fields += numeric_fields(name, numbers, config.numeric_encoding, config.buckets, taken)
     empty = Encoding(list(columns), [], {}, 0)
     return admit_ids(empty, in_input_order(fields), census.counts, RowAllocator(), config)
 

@@ -11,16 +11,28 @@ _LARGEST = 1e300
 _MAX_DAY_BUCKETS = 32
 
 
-def numeric_field(name: str, numbers: np.ndarray, encoding: NumericEncoding, buckets: int) -> Field:
+def numeric_fields(
+    name: str, numbers: np.ndarray, encoding: NumericEncoding, buckets: int, taken: Sequence[str]
+) -> list[Field]:
     known = np.clip(numbers[np.isfinite(numbers)], -_LARGEST, _LARGEST)
     known = np.sort(known) if len(known) else np.zeros(1)
     if encoding == "bucket":
-        return _bucket_field(name, name, bucket_edges(known, buckets))
-    if encoding == "smooth":
-        knots = np.unique(np.quantile(known, np.linspace(0.005, 0.995, buckets), method="nearest"))
-        if len(knots) < 2:
-            knots = np.unique([known[0], known[-1], known[0] + max(1, abs(known[0]))])[:2]
-        return Field(name, "smooth", (name,), rows=len(knots) + 1, width=2, edges=_plain(knots))
+        return [_bucket_field(name, name, bucket_edges(known, buckets))]
+    if encoding != "smooth":
+        return [_standardized_field(name, name, known, encoding)]
+    knots = np.unique(np.quantile(known, np.linspace(0.005, 0.995, buckets), method="nearest"))
+    if len(knots) < 2:
+        knots = np.unique([known[0], known[-1], known[0] + max(1, abs(known[0]))])[:2]
+    # The number itself lets a network form ratios of columns, which embeddings learn slowly.
+    return [
+        Field(name, "smooth", (name,), rows=len(knots) + 1, width=2, edges=_plain(knots)),
+        _standardized_field(unused_name(f"{name}.value", taken), name, known, "dense"),
+    ]
+
+
+def _standardized_field(
+    name: str, column: str, known: np.ndarray, encoding: NumericEncoding
+) -> Field:
     # Counts and prices have long tails, which would leave most standardised values near 0.
     low, median, high = np.quantile(known, [0.01, 0.5, 0.99])
     log = bool(high - median > 4 * (median - low) or np.abs(known).max() > 1e100)
@@ -28,7 +40,7 @@ def numeric_field(name: str, numbers: np.ndarray, encoding: NumericEncoding, buc
         known = np.sign(known) * np.log1p(np.abs(known))
     center, scale = float(known.mean()), float(known.std()) or 1.0
     rows = 2 if encoding == "value" else 0
-    return Field(name, encoding, (name,), rows=rows, log=log, center=center, scale=scale)
+    return Field(name, encoding, (column,), rows=rows, log=log, center=center, scale=scale)
 
 
 def time_fields(

@@ -51,8 +51,12 @@ def train_phases(
         fm = _new_model("fm", layout, config)
     # Only the last phase can tell whether a recipe is worth finishing.
     patient = dataclasses.replace(surroundings, hopeless=lambda history: False)
-    own = {"epochs": config.fm_epochs or config.epochs, "learning_rate": config.fm_learning_rate}
-    first = train("fm", fm, config.updated(**own), patient)
+    own = config.updated(
+        epochs=config.fm_epochs or config.epochs,
+        learning_rate=config.fm_learning_rate,
+        l2=config.fm_l2,
+    )
+    first = train("fm", fm, own, patient)
     first.save()
     first.release()
     biases = first.position_biases

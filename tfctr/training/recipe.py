@@ -7,15 +7,19 @@ from typing import Any
 from tfctr.config import Config
 from tfctr.features.fitting import PLAIN_FEATURES
 
-_LEARNING_RATES = {"lr": 0.2, "fm": 0.005}
+_LEARNING_RATES = {"lr": 0.2, "fm": 0.01}
 _LARGE_LOG = 1_000_000
 _STEPS_PER_EPOCH = 200
 # The penalty is added to the mean loss, so the same prior is a smaller l2 on more rows.
-_L2_ROWS = 700
+# A network can scale small embeddings up again, so it takes a far stronger one.
+_L2_TIMES_ROWS = {"lr": 1, "fm": 7, "custom": 0}
+_DEEP_L2_TIMES_ROWS = 700
 _LARGEST_L2 = 0.01
 # Interactions are often learned only after a plateau, which small logs can afford to wait out.
-_PATIENT_ROWS = 600_000
-_PATIENT_EPOCHS = 3
+_PATIENT_ROWS = 400_000
+_PATIENT_EPOCHS = 4
+_AVERAGED_ROWS = 300_000
+_AVERAGED_EPOCHS = 2
 
 
 def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Config:
@@ -29,7 +33,8 @@ def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> C
     large = rows >= _LARGE_LOG
     validations = config.validations_per_epoch or (min(rows // _LARGE_LOG + 1, 8) if large else 4)
     patient_epochs = min(_PATIENT_ROWS / rows, _PATIENT_EPOCHS)
-    l2 = 0.0 if config.model in ("lr", "custom") else min(_L2_ROWS / rows, _LARGEST_L2)
+    averaged_epochs = min(_AVERAGED_ROWS / rows, _AVERAGED_EPOCHS, config.epochs / 10)
+    l2 = min(_L2_TIMES_ROWS.get(config.model, _DEEP_L2_TIMES_ROWS) / rows, _LARGEST_L2)
     plain = {
         **PLAIN_FEATURES,
         "cross": (),
@@ -44,10 +49,11 @@ def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> C
         "validations_per_epoch": validations,
         "patience": max(round(patient_epochs * validations), 2),
         "rate_cut": 0.5 if large else 1.0,
-        "averaging": 0.0 if large else 0.5,
+        "averaging": 0.0 if large else _rounded(averaged_epochs),
     }
     if config.model == "fnn":
-        plain["fm_learning_rate"] = config.learning_rate or _LEARNING_RATES["fm"]
+        plain["fm_learning_rate"] = _LEARNING_RATES["fm"]
+        plain["fm_l2"] = _rounded(min(_L2_TIMES_ROWS["fm"] / rows, _LARGEST_L2))
     return config.filled(plain | choices).updated(search=False)
 
 

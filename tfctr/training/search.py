@@ -63,7 +63,6 @@ class Search:
 
     def _portfolio(self) -> Iterator[tuple[str, Choices]]:
         kinds = {column.kind for column in self._preparation.columns}
-        model = self._config.model
         yield "plain", {}
         pairs = self.trials[0].get("pairs", [])
         yield "click rates", {"rates": pairs}
@@ -71,14 +70,17 @@ class Search:
             yield "smooth numbers", {"numeric_encoding": "smooth", "buckets": 8}
         if "time" in kinds:
             yield "day field", {"day_field": True}
-        yield "weaker L2", {"l2_factor": 0.1}
-        if not self.trials[-1]["kept"] or "l2_factor" not in self._best["choices"]:
-            yield "stronger L2", {"l2_factor": 3}
-        if not issubclass(MODELS[model], DeepModel):
-            yield "slower", {"rate_factor": 0.25}
+        is_deep = issubclass(MODELS[self._config.model], DeepModel)
+        # A strong penalty holds a network's embeddings down unless its steps are longer too.
+        yield "stronger L2", {"l2_factor": 6, "rate_factor": 2 if is_deep else 1}
+        if "l2_factor" not in self._best["choices"]:
+            yield "weaker L2", {"l2_factor": 0.1}
+        elif not is_deep:
+            yield "far stronger L2", {"l2_factor": 30}
         elif self._preparation.rows >= _NORMALIZED_FROM_ROWS:
-            yield "batch norm", {"batch_norm": True, "dropout": 0.2, "l2_factor": 5}
-        yield "crosses", {"cross": [pair for pair in pairs if len(pair) == 2][:_CROSSES]}
+            yield "batch norm", {"batch_norm": True, "dropout": 0.2}
+        if self._best["choices"].get("rates") or self._config.rates is not None:
+            yield "crosses", {"cross": [pair for pair in pairs if len(pair) == 2][:_CROSSES]}
 
     def _crosses_numbers(self) -> bool:
         """Whether the user joins a number to another field, which needs it in buckets."""
