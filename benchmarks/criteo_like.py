@@ -58,6 +58,14 @@ def write_log(path: Path, rows: int, seed: int, by_label: bool = False) -> Path:
     return partial.replace(path)
 
 
+def standard_files(folder: Path) -> dict[str, Path]:
+    return {
+        "train": write_log(folder / "train-2M.csv", 2_000_000, seed=1),
+        "valid": write_log(folder / "valid.csv", 100_000, seed=2),
+        "test": write_log(folder / "test.csv", 200_000, seed=3),
+    }
+
+
 def write_steps(path: Path, rows: int, scale: int = 1) -> Path:
     """Encoded rows of 39 fields, for timing training steps alone."""
     random = np.random.default_rng(1)

@@ -1,10 +1,13 @@
-"""tfctr's training steps under the same clock as the peers', and the limit that matmul sets."""
+"""tfctr's steps and export under the same clock as the peers', and the limit that matmul sets."""
 
 import itertools
+import time
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
 
 import tfctr
 from benchmarks.peers import common
@@ -60,5 +63,45 @@ def matmul(job):
     return common.rows_per_second(repeated, job.rows)
 
 
+def exports(job):
+    """Each SavedModel's median milliseconds in a session, which is TF Serving's runtime."""
+    frame = pd.read_csv(job.test, nrows=20_000, dtype=dict.fromkeys(job.ids, str))
+    columns = {name: frame[name].to_numpy(object) for name in job.ids}
+    columns |= {name: frame[name].fillna(0).to_numpy(float) for name in job.numbers}
+    users = list(columns)[::2]
+    requests = {"1 row": (1, ()), "100 rows": (100, ()), "1 user × 500 candidates": (500, users)}
+    medians = {request: [] for request in requests}
+    for folder in job.exports:
+        with tf.compat.v1.Session(graph=tf.Graph()) as session:
+            graph = tf.compat.v1.saved_model.load(session, ["serve"], folder)
+            signature = graph.signature_def["serving_default"]
+            (output,) = signature.outputs.values()
+            call = session._make_callable_from_options(
+                config_pb2.CallableOptions(
+                    feed=[tensor.name for tensor in signature.inputs.values()], fetch=[output.name]
+                )
+            )
+            for request, (rows, shared) in requests.items():
+                seconds = []
+                for start in range(0, 19_000, 10):
+                    feeds = [
+                        _feed(columns[name][start : start + rows], tensor, name in shared)
+                        for name, tensor in signature.inputs.items()
+                    ]
+                    began = time.perf_counter()
+                    call(*feeds)
+                    seconds.append(time.perf_counter() - began)
+                medians[request].append(1000 * np.median(seconds))
+    return medians
+
+
+def _feed(values, tensor, is_shared):
+    values = values.astype(tf.as_dtype(tensor.dtype).as_numpy_dtype)
+    if len(tensor.tensor_shape.dim) == 1:
+        return values[:1] if is_shared else values
+    # DeepCTR's inputs are (rows, 1), so it needs a user's values on every row.
+    return (np.repeat(values[:1], len(values)) if is_shared else values)[:, None]
+
+
 if __name__ == "__main__":
-    common.main(steps=steps, keras_fit=keras_fit, matmul=matmul)
+    common.main(steps=steps, keras_fit=keras_fit, matmul=matmul, exports=exports)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tfctr.run import Run
     from tfctr.training.job import Sources
 
-_DEMO_ROWS = 40_000
+_DEMO_ROWS = 24_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -13,8 +13,8 @@ from tfctr.training.phase import Encoded
 _MOST_FIELDS = 24
 _MOST_PAIRS = 16
 _JUDGED_ROWS = 60_000
-# In nats over all rows. By chance alone, the best of some hundreds of pairs gains about this much.
-_SIGNIFICANT = 8.0
+# In standard errors. The pairs are judged on the rows that chose them, so luck must be ruled out.
+_SIGNIFICANT = 5.0
 # A short step leaves something for similar pairs to explain, and the network can use them all.
 _STEP = 0.5
 
@@ -51,8 +51,8 @@ def useful_pairs(rows: Encoded, ctr: np.ndarray) -> list[tuple[str, ...]]:
         errors, curvature = labels - predicted, predicted * (1 - predicted)
         steps = {pair: _newton_step(own, errors, curvature) for pair, own in candidates.items()}
         best = max(steps, key=lambda pair: steps[pair][0])
-        gain, shifts = steps[best]
-        if gain < _SIGNIFICANT:
+        significance, shifts = steps[best]
+        if significance < _SIGNIFICANT:
             break
         chosen.append(best)
         logits = logits + _STEP * shifts[candidates.pop(best)]
@@ -63,8 +63,9 @@ def useful_pairs(rows: Encoded, ctr: np.ndarray) -> list[tuple[str, ...]]:
 def _newton_step(
     buckets: np.ndarray, errors: np.ndarray, curvature: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """What a shift for each bucket would gain, less what it would gain on noise; and the shifts."""
+    """A shift for each bucket, after how far beyond chance those would lower the loss."""
     slopes = np.bincount(buckets, errors, RATE_BUCKETS)
     curvatures = np.bincount(buckets, curvature, RATE_BUCKETS) + 2
-    noise = np.bincount(buckets, errors**2, RATE_BUCKETS)
-    return float(((slopes**2 - noise) / curvatures).sum() / 2), slopes / curvatures
+    by_chance = np.bincount(buckets, errors**2, RATE_BUCKETS) / curvatures
+    gain = (slopes**2 / curvatures - by_chance).sum()
+    return float(gain / np.sqrt(2 * by_chance @ by_chance + 4)), slopes / curvatures

@@ -34,7 +34,7 @@ class Preparation:
         earlier: Encoding | None = None,
     ) -> None:
         self.rows, self.columns = rows, columns
-        self._train, self._sample, self._valid = train, sample, valid
+        self._train, self.sample, self._valid = train, sample, valid
         self._progress = progress
         self._made: dict[tuple[object, ...], Encoded] = {}
         known = {name: v.keys for name, v in earlier.vocabularies.items()} if earlier else {}
@@ -44,7 +44,7 @@ class Preparation:
         """The rows without crosses or rates."""
         key = tuple(getattr(config, name) for name in PLAIN_FEATURES)
         if key not in self._made:
-            encoding = fit_columns(self.columns, self.census, self._sample, config)
+            encoding = fit_columns(self.columns, self.census, self.sample, config)
             rows = encode_and_name(encoding, self._blocks("encoding"))
             self._made[key] = self._stored(encoding, rows, config)
         return self._made[key]

@@ -45,6 +45,7 @@ class Search:
         self._earlier = {trial["name"]: trial for trial in saved[0]} if saved else {}
         if np.ptp(surroundings.cluster.gather(np.array([len(self._earlier)]))):
             self._earlier = {}
+        self._wants_pairs = None in (config.rates, config.cross)
         self.trials: list[dict[str, Any]] = []
         self.phases: list[Phase] = []
         self._best: dict[str, Any] = {"choices": {}, "cost": math.inf, "epoch": math.inf}
@@ -62,14 +63,14 @@ class Search:
         return self._best["choices"]
 
     def _portfolio(self) -> Iterator[tuple[str, Choices]]:
-        kinds = {column.kind for column in self._preparation.columns}
         yield "plain", {}
-        pairs = self.trials[0].get("pairs", [])
-        yield "click rates", {"rates": pairs}
-        if "numeric" in kinds and not self._crosses_numbers():
+        if self._may_smooth():
             yield "smooth numbers", {"numeric_encoding": "smooth", "buckets": 8}
-        if "time" in kinds:
+        if self._spans_days():
             yield "day field", {"day_field": True}
+        pairs = self._best.get("pairs", [])
+        self._wants_pairs = False
+        yield "click rates", {"rates": pairs}
         is_deep = issubclass(MODELS[self._config.model], DeepModel)
         # A strong penalty holds a network's embeddings down unless its steps are longer too.
         yield "stronger L2", {"l2_factor": 6, "rate_factor": 2 if is_deep else 1}
@@ -82,16 +83,19 @@ class Search:
         if self._best["choices"].get("rates") or self._config.rates is not None:
             yield "crosses", {"cross": [pair for pair in pairs if len(pair) == 2][:_CROSSES]}
 
-    def _crosses_numbers(self) -> bool:
-        """Whether the user joins a number to another field, which needs it in buckets."""
+    def _may_smooth(self) -> bool:
+        """Whether there are numbers, and the user joins none to a field, which takes buckets."""
         numeric = {c.name.lower() for c in self._preparation.columns if c.kind == "numeric"}
         joined = [*(self._config.cross or ()), *(self._config.rates or ())]
-        return any(name.lower() in numeric for names in joined for name in names)
+        is_open = bool(numeric) and self._config.numeric_encoding is None
+        return is_open and numeric.isdisjoint(name.lower() for names in joined for name in names)
+
+    def _spans_days(self) -> bool:
+        sample, columns = self._preparation.sample, self._preparation.columns
+        days = [sample.numbers(c.name) // 86_400 for c in columns if c.kind == "time"]
+        return any(len(np.unique(own[np.isfinite(own)])) > 1 for own in days)
 
     def _try(self, name: str, choices: Choices, recipe: Config) -> dict[str, Any]:
-        if recipe.numeric_encoding != "bucket":
-            choices = self._without_numbers(choices)
-            recipe = with_recipe(self._config, self._preparation.rows, choices)
         start = time.monotonic()
         trial: dict[str, Any] = {"name": name, "choices": choices, "cost": math.inf}
         rows = self._preparation.fitted(recipe)
@@ -108,21 +112,14 @@ class Search:
         last = phases[-1]
         last.release()
         trial |= {key: last.best[key] for key in ("cost", "val_loss", "val_auc", "epoch")}
-        if not self.trials and None in (self._config.rates, self._config.cross):
-            logits = self._around.cluster.as_on_chief(last.logits(rows.valid))
-            _, served = calibrate(logits, last.position_biases, rows.valid, recipe)
-            trial["pairs"] = useful_pairs(self._preparation.single_columns(recipe), served(logits))
         if self._improves(trial):
             self.phases = phases
+            if self._wants_pairs:
+                logits = self._around.cluster.as_on_chief(last.logits(rows.valid))
+                _, served = calibrate(logits, last.position_biases, rows.valid, recipe)
+                single = self._preparation.single_columns(recipe)
+                trial["pairs"] = useful_pairs(single, served(logits))
         return trial | {"seconds": time.monotonic() - start}
-
-    def _without_numbers(self, choices: Choices) -> Choices:
-        numeric = {column.name for column in self._preparation.columns if column.kind == "numeric"}
-        return choices | {
-            key: [names for names in choices[key] if numeric.isdisjoint(names)]
-            for key in ("cross", "rates")
-            if key in choices
-        }
 
     def _improves(self, trial: dict[str, Any]) -> bool:
         return trial["cost"] + _WORTHWHILE * abs(trial["cost"]) < self._best["cost"]

@@ -1,0 +1,135 @@
+"""tfctr beside DeepCTR, FuxiCTR and torch-rechub, each installed in its own environment."""
+
+import gzip
+import json
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from benchmarks import criteo_like
+from benchmarks.harness import (
+    Measured,
+    measure,
+    parse_arguments,
+    peer,
+    print_table,
+    table_files,
+    tfctr,
+    train,
+)
+
+PEERS = ("DeepCTR", "FuxiCTR", "torch-rechub")
+WIDE = {"dim": 10, "hidden": [400] * 3, "batch": 4096}
+SMALL = {"dim": 8, "hidden": [128] * 2, "batch": 4096}
+SMALL_BATCH = SMALL | {"batch": 256}
+COLUMNS = {"ids": criteo_like.IDS, "numbers": criteo_like.COUNTS}
+_STEPS_A_ROUND = 16
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, ("steps", "small", "command", "predict", "export", "demo"))
+    work, parts = arguments.work, arguments.parts
+    files = criteo_like.standard_files(work)
+    if "steps" in parts:
+        headings = (
+            "Network",
+            "tfctr",
+            *PEERS,
+            "× fastest",
+            "matmul limit",
+            "Keras fit",
+            "10× table",
+        )
+        print_table("Training steps, in rows a second", headings, step_rows(work))
+    headings = ("Network", "Library", "Seconds", "Peak GiB", "Test AUC")
+    if "small" in parts and arguments.data:
+        plain = unpacked(table_files(arguments.data, "criteo"), work)
+        print_table(
+            "One epoch of the criteo sample", headings, command_rows(work, plain, SMALL_BATCH)
+        )
+    if "command" in parts:
+        rows = (row for network in (WIDE, SMALL) for row in command_rows(work, files, network))
+        print_table("One epoch of 2M raw rows, test scores and export", headings, rows)
+    if "predict" in parts:
+        print_table(
+            "Scoring 2M raw rows (after `command`)", headings[1:4], predict_rows(work, files)
+        )
+    if "export" in parts:
+        headings = ("Request", "tfctr", "DeepCTR", "Ratio")
+        print_table("SavedModels, median ms (after `command`)", headings, export_rows(work, files))
+    if "demo" in parts:
+        print(f"\ntfctr-train --demo: {train(work / 'demo', '--demo')[0].seconds:.1f} s")
+        print(f"tfctr-train --help: {tfctr('train', '--help').seconds:.2f} s")
+
+
+def title(network: Mapping[str, Any]) -> str:
+    hidden = network["hidden"]
+    return f"k={network['dim']}, {hidden[0]}×{len(hidden)}, batch {network['batch']}"
+
+
+def own_task(work: Path, task: str, **job: Any) -> Any:
+    job |= {"task": task, "folder": work / "tasks"}
+    module = "benchmarks.peers.run_tfctr"
+    return measure(sys.executable, "-m", module, json.dumps(job, default=str)).result
+
+
+def step_rows(work: Path) -> Iterator[list[str]]:
+    steps = criteo_like.write_steps(work / "steps.npz", 2**17)
+    larger = criteo_like.write_steps(work / "steps-10x.npz", 2**17, scale=10)
+    for network in WIDE, SMALL, SMALL_BATCH:
+        job = network | {"steps": steps, "rows": _STEPS_A_ROUND * network["batch"]}
+        peers = [peer(name, work, "steps", **job).result for name in PEERS]
+        job["rows"] = 2**17
+        own, limit, fit = (own_task(work, task, **job) for task in ("steps", "matmul", "keras_fit"))
+        large = own_task(work, "steps", **job | {"steps": larger})
+        rates = [f"{rate:,.0f}" for rate in (own, *peers, limit, fit, large)]
+        yield [title(network), *rates[:4], f"{own / max(peers):.1f}", *rates[4:]]
+
+
+def unpacked(files: Mapping[str, Path], work: Path) -> dict[str, Path]:
+    """FuxiCTR reads no compressed files."""
+    plain = {part: work / f"small-{part}.csv" for part in files}
+    for part, path in files.items():
+        plain[part].write_bytes(gzip.decompress(path.read_bytes()))
+    return plain
+
+
+def costs(measured: Measured) -> list[str]:
+    return [f"{measured.seconds:.1f}", f"{measured.peak_gib:.2f}"]
+
+
+def command_rows(
+    work: Path, files: Mapping[str, Path], network: Mapping[str, Any]
+) -> Iterator[list[str]]:
+    measured, results = train(
+        work / "speed", files["train"], "--valid", files["valid"], "--test", files["test"],
+        "--no-search", "--epochs=1", f"--batch-size={network['batch']}",
+        f"--embedding-dim={network['dim']}", f"--hidden={','.join(map(str, network['hidden']))}",
+    )  # fmt: skip
+    yield [title(network), "tfctr", *costs(measured), f"{results['test']['auc']:.4f}"]
+    for name in PEERS:
+        measured = peer(name, work, "script", **files, **network, **COLUMNS)
+        yield [title(network), name, *costs(measured), f"{measured.result['auc']:.4f}"]
+
+
+def predict_rows(work: Path, files: Mapping[str, Path]) -> Iterator[list[str]]:
+    scores = work / "scores.csv"
+    yield ["tfctr", *costs(tfctr("predict", work / "speed", files["train"], "--out", scores))]
+    for name in PEERS:
+        yield [name, *costs(peer(name, work, "predict", **files, **SMALL, **COLUMNS))]
+
+
+def export_rows(work: Path, files: Mapping[str, Path]) -> Iterator[list[str]]:
+    sizes = dict(zip(criteo_like.IDS, criteo_like.SIZES, strict=True))
+    shutil.rmtree(work / "DeepCTR/export", ignore_errors=True)
+    peer("DeepCTR", work, "export", **SMALL, **COLUMNS, sizes=sizes)
+    exports = [work / "speed/serving/1", work / "DeepCTR/export"]
+    timed = own_task(work, "exports", exports=exports, test=files["test"], **COLUMNS)
+    for request, (own, other) in timed.items():
+        yield [request, f"{own:.3f}", f"{other:.3f}", f"{other / own:.1f}"]
+
+
+if __name__ == "__main__":
+    main()
