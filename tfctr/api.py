@@ -80,7 +80,7 @@ def fit(
         record = earlier.fitted.record
         chosen, precedent = continued_settings(record, settings), record.precedent()
     elif encoder:
-        chosen = encoder.config.updated(**settings, search=False)
+        chosen = encoder.config.updated(**settings | {"search": False})
         precedent = Precedent(encoder.columns, encoder.time_column)
     else:
         chosen, precedent = Config().updated(**settings), None

@@ -39,16 +39,18 @@ class Column:
 
 def input_names(columns: Sequence[Column]) -> list[str]:
     """Names each column's serving input: its own name wherever TensorFlow accepts that."""
-    taken = {column.name for column in columns}
+    # TensorFlow tells inputs apart without regard to case.
+    first_spellings = {column.name.lower(): column.name for column in reversed(columns)}
+    taken = set(first_spellings)
     names = []
     for position, column in enumerate(columns):
         name = column.name
-        if not _is_input_name(name):
+        if not _is_input_name(name) or first_spellings[name.lower()] != name:
             name = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_") or f"column_{position}"
             name = name if name[0].isalpha() else f"column_{name}"
-            while name in taken or not _is_input_name(name):
+            while name.lower() in taken or not _is_input_name(name):
                 name += "_"
-            taken.add(name)
+            taken.add(name.lower())
         names.append(name)
     return names
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 Job = SimpleNamespace
 _ROUNDS = 5
@@ -54,7 +56,9 @@ def write_scores(job: Job, scores: np.ndarray) -> None:
 
 
 def read_frame(job: Job, path: str) -> pd.DataFrame:
-    return pd.read_csv(path, engine="pyarrow", dtype=dict.fromkeys(job.ids, "category"))
+    types = dict.fromkeys(job.ids, pa.dictionary(pa.int32(), pa.string()))
+    options = pyarrow.csv.ConvertOptions(column_types=types)
+    return pyarrow.csv.read_csv(path, convert_options=options).to_pandas()
 
 
 class Preparation:

@@ -66,6 +66,7 @@ class ModelFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other processes from changing the folder. It can be nested."""
+        is_new = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -78,6 +79,8 @@ class ModelFolder:
         try:
             yield
         finally:
+            if is_new and [child.name for child in self.path.iterdir()] == [".lock"]:
+                shutil.rmtree(self.path, ignore_errors=True)
             self._lock.release()
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Writes a SavedModel with its warm-up, then loads it back and checks its answers."""
 
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -58,7 +59,9 @@ def check_saved_model(
         for column, name in zip(columns, schema.input_names(columns), strict=True)
     }
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        graph = tf.compat.v1.saved_model.load(session, [tf.saved_model.SERVING], str(folder))
+        # The wrapper only warns that sessions are old, and they are what TF Serving runs.
+        load = inspect.unwrap(tf.compat.v1.saved_model.load)
+        graph = load(session, [tf.saved_model.SERVING], str(folder))
         signature = graph.signature_def[schema.SERVING_SIGNATURE]
         feeds = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
         served = session.run(signature.outputs[schema.OUTPUT].name, feeds)

@@ -54,7 +54,8 @@ class Encoding:
 
     @functools.cached_property
     def graph(self) -> EncodingGraph:
-        return EncodingGraph(self.columns, self.fields, self.vocabularies)
+        with tf.init_scope():
+            return EncodingGraph(self.columns, self.fields, self.vocabularies)
 
     def encode(self, block: Block) -> Rows:
         """The block's `ids` and `values`, beside its targets."""

@@ -31,9 +31,8 @@ def id_keys(values: tf.Tensor, whole: bool) -> tf.Tensor:
             values = tf.strings.regex_replace(values, r"^(-?\d+)\.0$", r"\1")
     else:
         # Zero and NaN each have several bit patterns.
-        tiny, missing = np.finfo(np.float64).tiny, np.finfo(np.float64).min
-        values = tf.where(tf.abs(values) < tiny, np.float64(0), values)
-        values = tf.where(tf.math.is_nan(values), missing, values)
+        values = tf.where(tf.abs(values) < np.finfo(np.float64).tiny, np.float64(0), values)
+        values = tf.where(tf.math.is_nan(values), np.float64("nan"), values)
     return tf.bitcast(tf.fingerprint(values), tf.int64)
 
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.layers.mlp import derived_seed
+from tfctr.layers.mlp import derived_seed, flattened
 
 
 def _check_vectors(shape: tuple[int | None, ...]) -> None:
@@ -31,7 +31,7 @@ class FMInteraction(keras.layers.Layer):
 @tf.custom_gradient
 def _pairwise_sum(vectors: tf.Tensor) -> tuple[tf.Tensor, Any]:
     total = tf.reduce_sum(vectors, axis=1)
-    flat = tf.reshape(vectors, [-1, vectors.shape[1] * vectors.shape[2]])
+    flat = flattened(vectors)
     squares = tf.reduce_sum(tf.square(flat), axis=1, keepdims=True)
 
     # The gradient is total - v_i. Written out, it takes half the passes that autodiff would.
@@ -51,7 +51,7 @@ class InnerProducts(keras.layers.Layer):
 
     def call(self, vectors: tf.Tensor) -> tf.Tensor:
         fields = vectors.shape[1]
-        products = tf.reshape(tf.matmul(vectors, vectors, transpose_b=True), [-1, fields**2])
+        products = flattened(tf.matmul(vectors, vectors, transpose_b=True))
         first, second = np.triu_indices(fields, k=1)
         return tf.gather(products, first * fields + second, axis=1)
 

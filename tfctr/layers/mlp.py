@@ -21,6 +21,12 @@ def derived_seed(seed: int | None, part: int) -> int | None:
     return None if seed is None else int(np.random.default_rng([seed, part]).integers(2**30))
 
 
+def flattened(tensor: tf.Tensor) -> tf.Tensor:
+    """(batch, ...) as (batch, n), where n may be 0."""
+    width = tensor.shape[1:].num_elements()
+    return tf.reshape(tensor, [-1 if width else tf.shape(tensor)[0], width])
+
+
 @functools.cache
 def _cpu_multiplies_bfloat16() -> bool:
     if tf.config.list_logical_devices("GPU") or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":

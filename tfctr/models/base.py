@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.mlp import derived_seed
+from tfctr.layers.mlp import derived_seed, flattened
 from tfctr.layout import Layout
 
 
@@ -52,6 +52,11 @@ class CTRModel(keras.Model):
         if tf.distribute.get_strategy().num_replicas_in_sync == 1:
             kwargs.setdefault("steps_per_execution", 64)
         super().compile(*args, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras leaves a model with its own `compile` uncompiled, without its optimizer's state.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
 
     def build(self, input_shape: Any = None) -> None:
         self.built = True
@@ -109,7 +114,7 @@ class DeepModel(CTRModel):
 
     def side_by_side(self, inputs: Inputs, *parts: tf.Tensor) -> tf.Tensor:
         """The parts, each flattened, then the dense features: (batch, n)."""
-        flat = [tf.reshape(part, [-1, part.shape[1:].num_elements()]) for part in parts]
+        flat = list(map(flattened, parts))
         return tf.concat([*flat, self.dense_features(inputs)] if self.layout.dense else flat, 1)
 
     def get_config(self) -> dict[str, Any]:

@@ -15,7 +15,9 @@ from tfctr.training.evaluation import summary_of
 from tfctr.training.fitted import Fitted
 from tfctr.training.validation import half_of
 
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 2.5
+# Early stopping and the search pick the best of many validation AUCs, so chance reaches further.
+_SKILLED_FROM = 4.0
 _LOSS_ALLOWANCE = 0.002
 _AUC_ALLOWANCE = 0.002
 _CALIBRATION_ALLOWANCE = 0.2
@@ -128,7 +130,7 @@ def _fair_scores(model: Fitted, block: Block) -> np.ndarray:
 def _without_skill(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
     """Broken labels break the validation rows too, where predicting the mean then looks best."""
     error = _auc_error(ours)
-    at_chance = ours["auc"] < 0.5 + (_STANDARD_ERRORS + 1) * error
+    at_chance = ours["auc"] < 0.5 + _SKILLED_FROM * error
     fallen = theirs["auc"] - ours["auc"] > _STANDARD_ERRORS * math.hypot(error, _auc_error(theirs))
     objection = (
         f"its validation AUC, {ours['auc']:.4f}, is no better than chance, where the published "

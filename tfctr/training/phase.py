@@ -123,6 +123,10 @@ class Phase:
     def position_biases(self) -> np.ndarray:
         return np.ravel([biases.numpy() for biases in self._stepper.position_biases])
 
+    @property
+    def _learning_rate(self) -> float:
+        return float(self.model.optimizer.learning_rate.numpy())
+
     def run(self) -> "Phase":
         self._resume()
         self._clock = time.monotonic()
@@ -244,7 +248,7 @@ class Phase:
             "val_loss": verdict.log_loss,
             "val_auc": verdict.auc,
             "cost": verdict.cost(self.config),
-            "learning_rate": float(self.model.optimizer.learning_rate),
+            "learning_rate": self._learning_rate,
             "seconds": now - self._clock,
         }
         at.history.append(entry)
@@ -261,7 +265,7 @@ class Phase:
             epoch = self._at.steps // self._epoch_steps + 1
             raise TrainingError(
                 f"The {self.name} model's {what} became NaN or infinite in epoch {epoch}: training "
-                f"diverged at learning rate {float(self.model.optimizer.learning_rate):g}. "
+                f"diverged at learning rate {self._learning_rate:g}. "
                 "Lower --learning-rate, or check the sample weights."
             )
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfctr.calibration import has_enough_clicks
 from tfctr.config import Config
 from tfctr.data.clicklog import ClickLog
+from tfctr.errors import TrainingError
 from tfctr.features.encoding import Encoding
 from tfctr.progress import Progress
 from tfctr.training import job
@@ -50,6 +52,20 @@ def train(
     log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | None = None
 ) -> Fitted:
     """Trains from scratch, or goes on from an earlier model."""
+    try:
+        return _train(log, progress, extras, earlier)
+    except tf.errors.ResourceExhaustedError:
+        raise TrainingError("Out of memory. Lower --batch-size, --max-ids or --hidden.") from None
+    except tf.errors.OpError as error:
+        if (extras.cluster or default_cluster()).workers == 1:
+            raise
+        raise TrainingError(
+            f"Another worker failed or can't be reached ({type(error).__name__}). Nothing was "
+            "published. Start all workers again to go on from the checkpoint."
+        ) from error
+
+
+def _train(log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | None) -> Fitted:
     around = _surroundings(log, progress, extras, earlier)
     preparation = Preparation(
         log.train, log.train_rows, log.sample, log.valid, log.columns, log.config, progress,
@@ -131,9 +147,11 @@ def _continue(
     rows, allocator = preparation.following(earlier.encoding, config)
     admitted = sum(len(rows) for rows, _ in allocator.inherited)
     note = f"Warm start: {admitted:,} ids were admitted and {len(allocator.freed):,} evicted."
-    with around.cluster.strategy.scope():
-        model = copy_model(earlier.model, rows.encoding.layout, config)
-        hand_over_rows(model, allocator)
+    model = copy_model(earlier.model, rows.encoding.layout, config)
+    hand_over_rows(model, allocator)
+    if around.cluster.replicas > 1:
+        with around.cluster.strategy.scope():
+            model = copy_model(model, rows.encoding.layout, config)
     known = earlier.record.facts.position_biases
     biases = np.array([known.get(position, 0.0) for position in log.positions], np.float32)
     phase = Phase(config.model, model, rows, config, around, biases, whole_first_epoch=True)

@@ -65,7 +65,12 @@ class Stepper:
     def train(self, batches: dict[str, tf.Tensor]) -> float:
         """Takes a step on each arranged batch. Returns the sum of their losses."""
         specs = {n: tf.TensorSpec([None, *t.shape[1:]], t.dtype) for n, t in batches.items()}
-        return float(self._run.get_concrete_function(specs)(batches))
+        run = self._run.get_concrete_function(specs)
+        if self._cluster.replicas == 1:
+            return float(run(batches))
+        # Collectives in a graph's loop share their keys, and then mix up the steps' gradients.
+        steps = range(len(batches["labels"]))
+        return float(sum(run({n: t[s : s + 1] for n, t in batches.items()}) for s in steps))
 
     def _steps(self, batches: dict[str, tf.Tensor]) -> tf.Tensor:
         strategy, local = self._cluster.strategy, self._cluster.local_replicas

@@ -1,0 +1,98 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfctr import layers
+from tfctr.layout import Layout
+
+LAYOUT = Layout(("list", "value", "a", "b"), 20, scaled_widths=(3, 1), dense=("x",))
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def pair_products(vectors):
+    pairs = itertools.combinations(range(vectors.shape[1]), 2)
+    return [tf.reduce_sum(vectors[:, i] * vectors[:, j], axis=1) for i, j in pairs]
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 5), st.integers(2, 7), st.integers(1, 4))
+def test_fm_and_its_gradient_equal_the_pairwise_sum(rows, fields, dim):
+    vectors, upstream = tf.constant(normal(rows, fields, dim)), normal(rows, 1)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(vectors)
+        fast, slow = layers.FMInteraction()(vectors), sum(pair_products(vectors))[:, None]
+    np.testing.assert_allclose(fast, slow, atol=1e-4)
+    np.testing.assert_allclose(
+        *(tape.gradient(y, vectors, upstream) for y in (fast, slow)), atol=1e-4
+    )
+
+
+def test_inner_products():
+    vectors = normal(3, 4, 2)
+    expected = np.transpose(pair_products(vectors))
+    np.testing.assert_allclose(layers.InnerProducts()(vectors), expected, atol=1e-5)
+
+
+def test_embedding_pools_scaled_fields():
+    layer = layers.FieldEmbedding(LAYOUT, embedding_dim=2)
+    ids, values = np.array([[1, 2, 3, 4, 5, 6]]), np.array([[0.5, 0.5, 0, -2, 9]], np.float32)
+    weights, vectors = layer({"ids": ids, "values": values})
+    table = layer.table.numpy()
+    expected = np.stack([(table[1] + table[2]) / 2, -2 * table[4], table[5], table[6]])
+    np.testing.assert_allclose(weights[0], expected[:, 0], atol=1e-7)
+    np.testing.assert_allclose(vectors[0], expected[:, 1:], atol=1e-7)
+
+
+def test_cross_network():
+    layer, first = layers.CrossNetwork(depth=2, seed=0), normal(3, 4)
+    crossed, expected = layer(first), first
+    for dense in layer.crosses:
+        expected = first * (expected @ dense.kernel.numpy() + dense.bias.numpy()) + expected
+    np.testing.assert_allclose(crossed, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_mlp_equals_keras_layers(training):
+    x, mlp = normal(64, 5), layers.MLP([7], batch_norm=True, seed=0)
+    dense = keras.layers.Dense
+    norm = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
+    other = keras.Sequential([keras.Input([5]), dense(7), norm, keras.layers.ReLU(), dense(1)])
+    mlp.build(x.shape)
+    for layer, kernel in zip(other.layers[::3], mlp.kernels, strict=True):
+        layer.kernel.assign(kernel)
+    np.testing.assert_allclose(mlp(x, training=training), other(x, training=training), atol=1e-5)
+    np.testing.assert_allclose(mlp.norms[0].mean.numpy(), norm.moving_mean.numpy(), atol=1e-6)
+
+
+def test_dropout_acts_in_training_only_and_keeps_the_mean():
+    mlp, x = layers.MLP([50], dropout=0.3, seed=0), np.ones((20_000, 3), np.float32)
+    plain, dropped = mlp(x).numpy(), mlp(x, training=True).numpy()
+    assert plain.std() < 1e-6 < dropped.std()
+    assert dropped.mean() == pytest.approx(plain.mean(), abs=4 * float(dropped.std()) / 141)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_bfloat16_training_is_close_and_predictions_are_exact(batch_norm):
+    x = normal(32, 20)
+    fast, exact = (
+        layers.MLP([256, 256], batch_norm=batch_norm, seed=0, bfloat16=on) for on in (True, False)
+    )
+    np.testing.assert_array_equal(fast(x), exact(x))
+    np.testing.assert_allclose(fast(x, training=True), exact(x, training=True), atol=0.05)
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match=r"shape \(batch, 6\)"):
+        layers.FieldEmbedding(LAYOUT)({"ids": np.zeros((1, 2), int), "values": np.zeros((1, 5))})
+    with pytest.raises(ValueError, match=r"\(batch, fields, dim\)"):
+        layers.FMInteraction()(normal(2, 3))
+    with pytest.raises(ValueError, match="dropout must be"):
+        layers.MLP(dropout=1)

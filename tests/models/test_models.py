@@ -1,0 +1,110 @@
+"""The models in plain Keras."""
+
+import itertools
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfctr
+from tests.helpers import python, simple_log
+from tfctr import metrics
+from tfctr.models import MODELS
+from tfctr.models.base import DeepModel
+from tfctr.training.rbm import train_rbm
+
+LOG = simple_log(3000)
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return tfctr.FeatureEncoder.from_data(LOG, numeric_encoding="value")
+
+
+def fitted(model, encoder, epochs=4):
+    model.compile(tfctr.LazyAdam(0.02), keras.losses.BinaryCrossentropy(from_logits=True))
+    model.fit(encoder.dataset(LOG, batch_size=256), epochs=epochs, verbose=0)
+    return model
+
+
+def test_fm_equals_its_equation(encoder):
+    fm, inputs = tfctr.FM(encoder.layout, 3, init_scale=0.5), encoder.encode(LOG[:20])
+    fm.bias.assign([0.7])
+    table, expected = fm.embedding.table.numpy(), []
+    for ids, values in zip(inputs["ids"], inputs["values"], strict=True):
+        features = list(zip(table[ids], [*values, 1, 1], strict=True))
+        pairs = itertools.combinations(features, 2)
+        linear = sum(row[0] * x for row, x in features)
+        expected.append(0.7 + linear + sum(a[1:] @ b[1:] * x * y for (a, x), (b, y) in pairs))
+    np.testing.assert_allclose(fm(inputs)[:, 0], expected, atol=1e-5)
+
+
+def test_fnn_starts_from_the_fm_and_then_moves(encoder):
+    fm, inputs = fitted(tfctr.FM(encoder.layout, 4), encoder), encoder.encode(LOG[:9])
+    table = fm.embedding.table.numpy()
+    rows = table[inputs["ids"]]
+    rows[:, 0] *= inputs["values"]
+    expected = np.column_stack([np.repeat(fm.bias.numpy(), 9), rows.reshape(9, -1)])
+    fnn = tfctr.FNN.from_fm(fm, hidden_units=(8,))
+    np.testing.assert_array_equal(fnn.first_layer(inputs), expected)
+    assert (fitted(fnn, encoder, 1).first_layer(inputs).numpy() != expected).mean() > 0.99
+    np.testing.assert_array_equal(fm.embedding.table.numpy(), table)
+
+
+def test_deepfm_has_one_table_with_gradients_from_both_parts(encoder):
+    model, inputs = tfctr.DeepFM(encoder.layout, 4, [8], init_scale=0.3), encoder.encode(LOG[:9])
+    (table,) = (w.value for w in model.weights if w.shape[0] == encoder.layout.table_rows)
+    with tf.GradientTape(persistent=True) as tape:
+        weights, vectors = model.embedding(inputs)
+        fm = tf.reduce_sum(weights) + tf.reduce_sum(model.interaction(vectors))
+        outputs = model(inputs), fm, model.mlp(tf.reshape(vectors, [9, -1]))
+    whole, *parts = (tape.gradient(output, table) for output in outputs)
+    assert isinstance(whole, tf.IndexedSlices)
+    parts = [tf.convert_to_tensor(part).numpy() for part in parts]
+    assert all(abs(part[:, 1:]).max() > 0.01 for part in parts)
+    np.testing.assert_allclose(tf.convert_to_tensor(whole), sum(parts), atol=1e-5)
+
+
+def test_every_model_learns_and_loads_in_a_fresh_process(encoder, tmp_path):
+    new, expected = simple_log(1000, seed=1), {}
+    inputs = encoder.encode(new)
+    np.savez(tmp_path / "inputs", **inputs)
+    for name, kind in MODELS.items():
+        network = {"hidden_units": [16], "dropout": 0.1, "batch_norm": True}
+        model = kind(encoder.layout, seed=0, **network if issubclass(kind, DeepModel) else {})
+        expected[name] = fitted(model, encoder)(inputs).numpy()[:, 0]
+        assert metrics.auc(new["label"], expected[name]) > 0.75, name
+        model.save(tmp_path / f"{name}.keras")
+    code = """
+import json, pathlib, sys, keras, numpy, tfctr.models
+folder = pathlib.Path(sys.argv[1])
+inputs = dict(numpy.load(folder / "inputs.npz"))
+models = {path.stem: keras.saving.load_model(path) for path in folder.glob("*.keras")}
+assert all(model.optimizer.iterations == 48 for model in models.values())
+print(json.dumps({name: model(inputs).numpy()[:, 0].tolist() for name, model in models.items()}))
+"""
+    for name, logits in json.loads(python(code, tmp_path)).items():
+        np.testing.assert_allclose(logits, expected.pop(name), atol=1e-6)
+    assert not expected
+
+
+def test_dataset_shuffles_anew_and_loses_no_row(encoder):
+    dataset = encoder.dataset(LOG, batch_size=700)
+    first, second = (np.concatenate([x["values"][:, 0] for x, _ in dataset]) for _ in range(2))
+    assert (first != second).any()
+    np.testing.assert_array_equal(np.sort(first), np.sort(encoder.encode(LOG)["values"][:, 0]))
+
+
+def test_an_encoder_survives_saving(encoder, tmp_path):
+    encoder.save(tmp_path)
+    again = tfctr.FeatureEncoder.load(tmp_path)
+    np.testing.assert_equal(again.encode(LOG), encoder.encode(LOG))
+
+
+def test_an_rbm_learns_hidden_causes():
+    random = np.random.default_rng(0)
+    data = random.choice([-1.0, 1.0], (4000, 3)) @ random.normal(size=(3, 20))
+    data = ((data - data.mean(axis=0)) / data.std()).astype(np.float32)
+    assert train_rbm(tf.constant(data), 16, seed=0)[2] < 0.25 * data.var()

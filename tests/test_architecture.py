@@ -1,0 +1,52 @@
+"""Imports run one way, and what should be light stays light."""
+
+import ast
+
+import pytest
+
+from tests.helpers import ROOT, python
+
+LEVELS = [
+    {"errors", "schema", "layout", "metrics", "allocator", "progress"},
+    {"config", "calibration"},
+    {"data"},
+    {"layers", "optimizers"},
+    {"features"},
+    {"models"},
+    {"export"},
+    {"training"},
+    {"report", "client"},
+    {"publishing", "server"},
+    {"run"},
+    {"api"},
+    {"cli"},
+]
+LEVEL_OF = {name: level for level, names in enumerate(LEVELS) for name in names}
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+            yield from (n[1] for n in names if n[0] == "tfctr" and n[1] != "__version__")
+
+
+def test_imports_run_up_the_list():
+    for path in (ROOT / "tfctr").rglob("*.py"):
+        own = path.relative_to(ROOT / "tfctr").parts[0].removesuffix(".py")
+        for other in set(imported_parts(path)) - {own}:
+            assert LEVEL_OF[other] < LEVEL_OF[own], f"{path} imports {other}"
+
+
+@pytest.mark.parametrize("command", ["train", "predict", "evaluate", "serve"])
+def test_help_needs_no_heavy_library(command):
+    code = f"""
+import sys, contextlib, tfctr.cli.{command} as command
+with contextlib.suppress(SystemExit):
+    command.main(["--help"])
+print(sorted({{"tensorflow", "keras", "pandas", "numpy"}} & set(sys.modules)))
+"""
+    lines = python(code).splitlines()
+    assert lines[0].startswith(f"usage: tfctr-{command}")
+    assert lines[-1] == "[]"

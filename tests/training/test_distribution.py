@@ -1,0 +1,95 @@
+"""Several devices in one process, and several workers on loopback."""
+
+import contextlib
+import json
+import socket
+import subprocess
+
+import pytest
+
+import tfctr
+from tests.helpers import QUICK_FLAGS, program, python, user_environment
+
+TWO_DEVICES = """
+import json, sys, keras, tensorflow as tf
+cpu, = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+import tfctr
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+log, new = tfctr.demo_log(3000), tfctr.demo_log(3000, day=1)
+quick = dict(search=False, epochs=1, hidden=[16], batch_size=128, verbose=False)
+gaps = {}
+def gap(name, data, **settings):
+    one, two = (tfctr.fit(data, strategy=s, **quick, **settings) for s in (None, strategy))
+    gaps[name] = float(abs(one.predict(new) - two.predict(new)).max())
+    return two
+two = gap("fnn", log, model="fnn", position="device")
+two.export(sys.argv[1])
+gap("warm", new, warm_start=two)
+gap("lr", log, model="lr")
+normalized = tfctr.fit(log, strategy=strategy, batch_norm=True, dropout=0.1, **quick)
+normalized.export(sys.argv[1], force=True)
+
+encoder = tfctr.FeatureEncoder.from_data(log)
+def plain_keras(strategy):
+    with strategy.scope():
+        model = tfctr.DeepFM(encoder.layout, 4, [8], seed=0)
+        model.compile(tfctr.LazyAdam(), keras.losses.BinaryCrossentropy(from_logits=True))
+    model.fit(encoder.dataset(log, 500, shuffle=False), verbose=0)
+    return model.embedding.table.numpy()
+gaps["keras"] = float(abs(plain_keras(strategy) - plain_keras(tf.distribute.get_strategy())).max())
+print(json.dumps(gaps))
+"""
+
+
+def test_two_devices_train_what_one_does(tmp_path):
+    gaps = json.loads(python(TWO_DEVICES, tmp_path))
+    assert gaps == pytest.approx(dict.fromkeys(("fnn", "warm", "lr", "keras"), 0), abs=2e-3)
+
+
+@contextlib.contextmanager
+def workers(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
+    processes = []
+    for index in range(2):
+        task = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        environment = user_environment(TF_CONFIG=task, no_proxy="127.0.0.1")
+        processes.append(subprocess.Popen(program("train", *arguments), env=environment, **pipes))
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+@pytest.fixture
+def log_file(log, tmp_path):
+    log.to_parquet(tmp_path / "log.parquet")
+    return tmp_path / "log.parquet"
+
+
+def test_two_workers_reach_one_workers_auc_and_publish_once(log_file, fresh_rows, tmp_path, cli):
+    flags = (log_file, *QUICK_FLAGS, "--model=fnn", "--out")
+    with workers(*flags, tmp_path / "two") as (chief, other):
+        (printed, messages), silence = chief.communicate(timeout=300), other.communicate(timeout=60)
+        assert (chief.returncode, other.returncode, silence) == (0, 0, ("", "")), messages
+    assert "Published" in printed
+    assert [path.name for path in (tmp_path / "two/serving").iterdir()] == ["1"]
+    cli("train", *flags, tmp_path / "one")
+    one, two = (tfctr.load(tmp_path / name).evaluate(fresh_rows)["auc"] for name in ("one", "two"))
+    assert two == pytest.approx(one, abs=0.003)
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_when_a_worker_is_killed_the_other_fails(victim, log_file, tmp_path):
+    flags = (log_file, *QUICK_FLAGS, "--epochs=9999", "--patience=99999", "--out", tmp_path / "m")
+    with workers(*flags) as processes:
+        next(line for line in processes[0].stderr if " epoch " in line)
+        processes[victim].kill()
+        _, messages = processes[1 - victim].communicate(timeout=120)
+        assert processes[1 - victim].returncode != 0
+    assert "Traceback" not in messages
+    assert not (tmp_path / "m/serving").exists()
