@@ -1,6 +1,6 @@
 """Latency and throughput of the clients and `tfctr-serve`, beside the model's own time.
 
-    python benchmarks/serving.py models/ctr clicks.csv
+    python -m benchmarks.serving models/ctr clicks.csv
 
 One caller sends one request at a time over loopback, as plain Python lists. "In process" is the
 same SavedModel, called as the server calls it, on arrays that are already built.

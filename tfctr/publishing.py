@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from tfctr.allocator import release_freed_memory
 from tfctr.errors import InputError, NotPublishedError
 from tfctr.export.folder import ModelFolder
 from tfctr.export.saved_model import check_saved_model, write_saved_model
@@ -27,7 +28,9 @@ def publish(fitted: Fitted, folder: ModelFolder, force: bool) -> int:
             record.metrics["gate"] = findings | dataclasses.asdict(ruling)
         with folder.new_run() as (version, place):
             record.metrics["version"] = version
+            release_freed_memory()
             fitted.save(place)
+            release_freed_memory()
             write_saved_model(place / "export", encoding, fitted.model, record.facts.calibration)
             rows = record.held_out.take(np.arange(min(len(record.held_out), _CHECKED_ROWS)))
             check_saved_model(place / "export", encoding.columns, rows, fitted.score(rows))

@@ -13,7 +13,7 @@ from fuxictr.pytorch.models import BaseModel
 
 from benchmarks.peers import common
 
-np.Inf = np.inf  # noqa: NPY201
+np.Inf = np.inf
 
 
 class DeepFM(BaseModel):

@@ -1,6 +1,7 @@
 """What the encoder makes of columns, and that the served graph makes the same."""
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -148,7 +149,7 @@ def test_counting_on_disk_equals_counting_in_memory(batches):
     for keys in batches:
         counter.add(np.array(keys, np.int64), np.ones(len(keys), np.int64))
     keys, counts = most_frequent({"a": counter}, 10**6, {})["a"]
-    assert dict(zip(keys.tolist(), counts.tolist(), strict=True)) == Counter(sum(batches, []))
+    assert dict(zip(keys.tolist(), counts.tolist(), strict=True)) == Counter(chain(*batches))
 
 
 def test_a_sorted_log_is_shuffled_as_a_whole():
@@ -198,7 +199,7 @@ def test_training_ids_equal_the_served_graphs(both_paths, rows):
 def test_settings_are_checked():
     with pytest.raises(InputError, match="Did you mean 'learning_rate'"):
         Config().updated(learningrate=1)
-    with pytest.raises(InputError, match="dropout can't be 1.5"):
+    with pytest.raises(InputError, match=r"dropout can't be 1.5"):
         Config().updated(dropout=1.5)
     with pytest.raises(InputError, match="named by both --ignore and --numeric"):
         encoder_of({"a": [1, 2, 3], "b": [1, 2, 2]}, ignore=["a"], numeric=["a"])

@@ -77,7 +77,7 @@ def test_warm_starts_beat_a_stale_model_and_a_one_day_model():
 
 def test_what_a_warm_start_refuses(small_run):
     day = tfctr.demo_log(500, day=1)
-    with pytest.raises(tfctr.InputError, match="holds 'u1'.*--text user_id"):
+    with pytest.raises(tfctr.InputError, match=r"holds 'u1'.*--text user_id"):
         warm(day.assign(user_id="u1"), small_run)
     with pytest.raises(tfctr.InputError, match="keeps the model's embedding_dim, 8"):
         warm(day, small_run, embedding_dim=4)

@@ -76,7 +76,7 @@ def test_weights_decide_what_is_learned():
 
 def test_failures_name_their_cause():
     log = simple_log(500)
-    with pytest.raises(tfctr.TrainingError, match="NaN or infinite.*Lower --learning-rate"):
+    with pytest.raises(tfctr.TrainingError, match=r"NaN or infinite.*Lower --learning-rate"):
         quick_fit(log, learning_rate=1e30)
     with pytest.raises(tfctr.InputError, match="0 clicks and 500 non-clicks"):
         quick_fit(log.assign(label=0))
@@ -84,13 +84,13 @@ def test_failures_name_their_cause():
         quick_fit(log, valid=log.assign(label=1))
     with pytest.raises(tfctr.InputError, match="row 4: column 'label' holds '2'"):
         quick_fit(log.assign(label=log["label"].mask(log.index == 3, 2)))
-    with pytest.raises(tfctr.InputError, match="Can't keep temporary files.*--cache-dir"):
+    with pytest.raises(tfctr.InputError, match=r"Can't keep temporary files.*--cache-dir"):
         quick_fit(log, cache_dir="no/such/folder")
 
 
 def test_a_full_disk_is_a_clear_error(monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "r+b", 0))  # noqa
-    with pytest.raises(tfctr.TrainingError, match="No space left.*--cache-dir"):
+    with pytest.raises(tfctr.TrainingError, match=r"No space left.*--cache-dir"):
         quick_fit(simple_log(100))
 
 
@@ -177,7 +177,7 @@ def test_embeddings_are_indexed_by_value(small_run, log):
         expected = table[ids[layout.slots_of(field)][0]]
         np.testing.assert_array_equal(small_run.embeddings(field).loc[value], expected)
     assert "music" in small_run.embeddings("interests").index
-    with pytest.raises(tfctr.InputError, match="Choose from: .*user_id"):
+    with pytest.raises(tfctr.InputError, match=r"Choose from: .*user_id"):
         small_run.embeddings("nothing")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -96,7 +97,7 @@ def importing_tensorflow() -> Iterator[None]:
     if "tensorflow" in sys.modules:
         yield
         return
-    with _muted(), ThreadPoolExecutor(max_workers=1) as thread:
+    with _muted(), _quick_imports(), ThreadPoolExecutor(max_workers=1) as thread:
         importing = thread.submit(_import)
         yield
         importing.result()
@@ -106,6 +107,19 @@ def _import() -> None:
     import tensorflow as tf
 
     tf.config.list_physical_devices()
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    # Importing makes millions of lasting objects, which the collector would walk again and again.
+    gc.disable()
+    # It also holds the interpreter lock, which a reader needs briefly between calls into Arrow.
+    sys.setswitchinterval(0.0002)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager

@@ -210,6 +210,9 @@ class Profile:
     def _extend_sample(self, text: pa.StringArray) -> None:
         """Keeps distinct cells from the whole log, as its first rows may be unlike the rest."""
         self._batches += 1
+        # Past the first batches, only ever rarer ones are drawn on, as merging takes time.
+        if self._batches % (self._batches // 8 + 1) and len(self._sample) > 1:
+            return
         random = np.random.default_rng(self._batches)
         wanted = max(_SAMPLE_CELLS - len(self._sample), _SAMPLE_CELLS // self._batches, 1)
         if len(text) > wanted:

@@ -27,7 +27,7 @@ def parse_examples(examples: tf.Tensor, columns: Sequence[Column]) -> list[tf.Te
     groups: dict[tuple[str, str], list[int]] = {}
     for position, column in enumerate(columns):
         groups.setdefault((column.dtype, column.separator), []).append(position)
-    vectors = {}
+    vectors: dict[int, tf.Tensor] = {}
     for (dtype, separator), positions in groups.items():
         chosen = tf.gather(features, positions, axis=1)
         names = tf.constant([columns[position].name for position in positions])

@@ -71,7 +71,7 @@ class FieldEmbedding(_LayoutLayer):
         self.built = True
 
     def call(self, inputs: Inputs) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
-        ids, scaled = inputs["ids"], self.layout.scaled_slots
+        ids, scaled = tf.cast(inputs["ids"], tf.int32), self.layout.scaled_slots
         if ids.shape[1:] != [self.layout.slots]:
             raise ValueError(
                 f"ids must have the shape (batch, {self.layout.slots}) of this model's layout. "

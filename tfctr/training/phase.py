@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.allocator import release_freed_memory
 from tfctr.config import Config
 from tfctr.data.prefetch import prefetched
 from tfctr.data.rowstore import Rows, RowStore
@@ -128,6 +129,7 @@ class Phase:
         return float(self.model.optimizer.learning_rate.numpy())
 
     def run(self) -> "Phase":
+        release_freed_memory()
         self._resume()
         self._clock = time.monotonic()
         self.model.stop_training = False
@@ -150,6 +152,7 @@ class Phase:
     def release(self) -> None:
         """Frees the copies of the weights."""
         self._best, self._average = [], []
+        release_freed_memory()
 
     def _resume(self) -> None:
         saved = self._around.checkpoints.load(self.name)

@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.calibration import has_enough_clicks
-from tfctr.config import Config
 from tfctr.data.clicklog import ClickLog
 from tfctr.errors import TrainingError
 from tfctr.features.encoding import Encoding
@@ -143,7 +142,7 @@ def _sampled(log: ClickLog, progress: Progress) -> Preparation:
 def _continue(
     earlier: Fitted, log: ClickLog, preparation: Preparation, around: Surroundings
 ) -> Outcome:
-    config: Config = log.config
+    config = log.config
     rows, allocator = preparation.following(earlier.encoding, config)
     admitted = sum(len(rows) for rows, _ in allocator.inherited)
     note = f"Warm start: {admitted:,} ids were admitted and {len(allocator.freed):,} evicted."
@@ -152,6 +151,7 @@ def _continue(
     if around.cluster.replicas > 1:
         with around.cluster.strategy.scope():
             model = copy_model(model, rows.encoding.layout, config)
+    preparation.forget()
     known = earlier.record.facts.position_biases
     biases = np.array([known.get(position, 0.0) for position in log.positions], np.float32)
     phase = Phase(config.model, model, rows, config, around, biases, whole_first_epoch=True)

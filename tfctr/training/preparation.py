@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from tfctr.allocator import release_freed_memory
 from tfctr.config import Config
 from tfctr.data.blocks import Block
 from tfctr.data.prefetch import prefetched
@@ -91,6 +92,7 @@ class Preparation:
         return Encoded(encoding, store, encoding.encode(self._valid))
 
     def _blocks(self, activity: str) -> Iterator[Block]:
+        release_freed_memory()
         with self._progress.bar(activity, self.rows) as bar:
             for block in prefetched(self._train()):
                 yield block
