@@ -136,3 +136,12 @@ def test_the_gate_passes_equals_and_compares_only_fair_rows(good, tmp_path):
     assert "not compared" in basis(quick_fit(simple_log(8000), seed=1))
     assert "validation rows" in basis(quick_fit(NEW[["label", "x", "site_id", "ad"]]))
     assert "test rows" in basis(quick_fit(pd.concat([NEW, NEW]), test=simple_log(2000, seed=2)))
+
+
+def test_sampled_out_negatives_are_no_rows_for_the_gate(tmp_path):
+    log = simple_log(30_000)
+    quick_fit(log, negative_rate=0.2, epochs=4).export(tmp_path)
+    run = quick_fit(log, negative_rate=0.2, epochs=4, seed=1)
+    assert run.export(tmp_path) == 2
+    compared = run.metrics["gate"]["candidate"]
+    assert compared["clicks"] / compared["rows"] == pytest.approx(log["label"].mean(), abs=0.08)

@@ -56,7 +56,8 @@ class ClickLog:
         remarks: The stray cell that made text of a column, by column.
         train: Makes one pass over the training rows.
         sample: At most `search_rows` of them, drawn at random, in the log's order.
-        valid: The validation rows; None if none were asked for.
+        thinned: Makes one pass over the non-clicks that `negative_rate` kept from training.
+        valid: The validation rows; the sample if none were asked for.
         test: The rows to report on, if any.
         time_column: What orders the rows for the split, whether or not it is an input.
         digests: Of the training sources, then of the validation and test sources.
@@ -69,6 +70,7 @@ class ClickLog:
     train: Callable[[], Iterator[Block]]
     train_rows: int
     sample: Block
+    thinned: Callable[[], Iterator[Block]]
     valid: Block
     split: str
     test: Spool | None
@@ -175,7 +177,8 @@ def read_click_log(
 
     train_rows = int(training.sum()) + sum(map(len, carried))
     return ClickLog(
-        config, columns, left_out, remarks, train, train_rows, sample, validation, how, test_spool,
+        config, columns, left_out, remarks, train, train_rows, sample,
+        lambda: spool.blocks(columns, ~(held_out | training)), validation, how, test_spool,
         time_column, spool.positions, digests,
     )  # fmt: skip
 

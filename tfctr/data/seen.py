@@ -6,13 +6,13 @@ import numpy as np
 
 _BITS_PER_ROW = 16
 _MAX_BYTES = 64 * 2**20
-_MAX_RUNS = 32
+_MAX_FILTERS = 64
 _PROBES = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
 @dataclasses.dataclass(frozen=True)
 class SeenRows:
-    """A Bloom filter for each run, newest first. Each wrongly claims about one new row in 200."""
+    """One or two Bloom filters for each run, newest first. Each wrongly claims about one new row in 200."""
 
     filters: list[np.ndarray]
 
@@ -30,9 +30,17 @@ class SeenRows:
             found |= (bytes_[positions] & masks).reshape(len(_PROBES), -1).all(axis=0)
         return found
 
+    def including(self, hashes: np.ndarray) -> "SeenRows":
+        if not len(hashes):
+            return self
+        more = SeenRows.for_rows(len(hashes))
+        for start in range(0, len(hashes), 2**18):
+            more.add(hashes[start : start + 2**18])
+        return self.after(more)
+
     def after(self, earlier: "SeenRows") -> "SeenRows":
         """Both memories, less the oldest runs where they would take too much room."""
-        filters = [*self.filters, *earlier.filters][:_MAX_RUNS]
+        filters = [*self.filters, *earlier.filters][:_MAX_FILTERS]
         fitting = np.cumsum([len(bytes_) for bytes_ in filters]) <= _MAX_BYTES
         return SeenRows(filters[: max(int(fitting.sum()), 1)])
 

@@ -42,7 +42,10 @@ def conclude(
     config, encoding, valid = outcome.config, outcome.rows.encoding, outcome.rows.valid
     logits = outcome.phases[-1].logits(valid)
     facts = _facts(logits, outcome, log, census, earlier)
-    seen = census.seen.after(earlier.seen) if earlier else census.seen
+    # Were sampled-out non-clicks left for the gate, its rows would hold too few clicks.
+    thinned = [hashes_of(block, log.columns) for block in log.thinned()]
+    seen = census.seen.including(np.concatenate([np.zeros(0, np.uint64), *thinned]))
+    seen = seen.after(earlier.seen) if earlier else seen
     fitted = Fitted(Record(config, {}, facts, log.valid, seen), encoding, model)
 
     scores, weights = facts.calibration(logits), true_weights(valid, config)
