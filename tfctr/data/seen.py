@@ -12,7 +12,7 @@ _PROBES = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9],
 
 @dataclasses.dataclass(frozen=True)
 class SeenRows:
-    """One or two Bloom filters for each run, newest first. Each wrongly claims about one new row in 200."""
+    """Bloom filters, newest first. Each wrongly claims about one new row in 200."""
 
     filters: list[np.ndarray]
 
