@@ -2,7 +2,6 @@
 
 import html
 import os
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tfctr.config import Config
-from tfctr.data.blocks import Block
-from tfctr.data.cells import Batch
 from tfctr.data.clicklog import open_labelled
-from tfctr.data.prefetch import prefetched
-from tfctr.data.readers import Log
-from tfctr.data.rowstore import Rows
 from tfctr.export.folder import ModelFolder
 from tfctr.features import FeatureEncoder
 from tfctr.features.embeddings import embedding_frame
@@ -73,7 +67,10 @@ class Run:
         self, data: Any, *, format: str | None = None, encoding: str = "utf-8"
     ) -> np.ndarray:
         """Each row's click probability, as float32 in the rows' order."""
-        scored = self.scored_batches(self.open(data, format, encoding))
+        record = self.fitted.record
+        scored = self.fitted.score_batches(
+            record.open(data, format, encoding).batches(record.inputs)
+        )
         return np.concatenate([np.zeros(0, np.float32), *(scores for _, _, scores in scored)])
 
     def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
@@ -84,7 +81,7 @@ class Run:
         weight and group columns.
         """
         config = self.config.updated(format=None, encoding="utf-8").updated(**settings)
-        inputs = [column.name for column in self.columns]
+        inputs = self.fitted.record.inputs
         log = open_labelled(data, config, inputs)
         for role in {"weight", "group"} - settings.keys():
             config = config.updated(**{role: log.find(getattr(config, role) or "")})
@@ -107,23 +104,6 @@ class Run:
     def report(self, path: PathLike) -> None:
         """Writes the page that `export` puts in runs/N/report.html."""
         Path(path).write_text(render_report(self.metrics), encoding="utf-8")
-
-    def open(self, data: Any, format: str | None, encoding: str) -> Log:
-        config = self.config.updated(format=format, encoding=encoding)
-        return open_labelled(data, config, [column.name for column in self.columns])
-
-    def scored_batches(
-        self, log: Log, keep: Sequence[str] = ()
-    ) -> Iterator[tuple[Batch, Block, np.ndarray]]:
-        """Streams the log's inputs and the columns in `keep`, with their scores."""
-
-        def encoded(batch: Batch) -> tuple[Batch, Block, Rows]:
-            block = Block.of(batch, self.columns)
-            return batch, block, self.fitted.encoding.encode(block)
-
-        names = dict.fromkeys([*(column.name for column in self.columns), *keep])
-        for batch, block, rows in prefetched(map(encoded, prefetched(log.batches(list(names))))):
-            yield batch, block, self.fitted.score_encoded(rows)
 
     def __repr__(self) -> str:
         return summary_text(self.metrics)

@@ -84,7 +84,7 @@ def test_a_time_gives_its_hour_and_weekday():
     encoder = encoder_of({"t": times})
     hours, weekdays = encoder.encode(times.to_frame("t"))["ids"].T
     np.testing.assert_array_equal(hours - hours.min(), times.dt.hour)
-    np.testing.assert_array_equal(weekdays - weekdays.min(), times.dt.weekday)
+    np.testing.assert_array_equal(weekdays - weekdays.min(), times.dt.day_of_week)
 
 
 def test_whole_numbers_are_ids_or_counts_by_their_data():

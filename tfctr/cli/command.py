@@ -8,12 +8,10 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from tfctr.errors import TfctrError
-
-if TYPE_CHECKING:
-    from tfctr.run import Run
 
 INTERRUPTED = 130
 
@@ -47,17 +45,12 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(encoding="utf-8")
 
 
-def load_run(arguments: argparse.Namespace) -> "Run":
-    """The model that `add_scoring_arguments` names. A wrong folder is refused at once."""
+def find_run(arguments: argparse.Namespace) -> Path:
+    """The folder of the run that `add_scoring_arguments` names."""
     from tfctr.export.folder import ModelFolder
 
     folder = ModelFolder(arguments.folder)
-    path = folder.run_path(folder.find(arguments.version))
-    import_tensorflow()
-    from tfctr.run import Run
-    from tfctr.training.fitted import Fitted
-
-    return Run(Fitted.load(path, with_optimizer=False))
+    return folder.run_path(folder.find(arguments.version))
 
 
 def run_command(

@@ -3,7 +3,13 @@
 import argparse
 from collections.abc import Sequence
 
-from tfctr.cli.command import add_scoring_arguments, load_run, new_parser, run_command
+from tfctr.cli.command import (
+    add_scoring_arguments,
+    find_run,
+    import_tensorflow,
+    new_parser,
+    run_command,
+)
 
 EXAMPLES = """\
   tfctr-evaluate models/ctr today.csv
@@ -27,10 +33,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
+    path = find_run(arguments)
+    import_tensorflow()
     from tfctr.report.text import evaluation_text
+    from tfctr.run import Run
+    from tfctr.training.fitted import Fitted
     from tfctr.training.record import to_json
 
-    run = load_run(arguments)
+    run = Run(Fitted.load(path, with_optimizer=False))
     names = ("format", "encoding", "label", "weight", "group", "presampled_negatives")
     settings = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     result = {"version": run.metrics["version"]} | run.evaluate(

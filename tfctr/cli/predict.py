@@ -1,12 +1,21 @@
 """`tfctr-predict`: scores a log with a trained model."""
 
 import argparse
+import itertools
 import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from tfctr.cli.command import add_scoring_arguments, load_run, names, new_parser, run_command
+from tfctr.cli.command import (
+    add_scoring_arguments,
+    find_run,
+    importing_tensorflow,
+    names,
+    new_parser,
+    run_command,
+)
 
+_BATCHES_DURING_IMPORT = 16
 EXAMPLES = """\
   tfctr-predict models/ctr new.csv --out scores.csv
   tfctr-predict models/ctr 'day/*.parquet' --keep request_id,ad --out scores.parquet
@@ -27,21 +36,31 @@ def _predict(arguments: argparse.Namespace) -> None:
     from tfctr.data.values import MISFIT
     from tfctr.data.writer import ScoreWriter
     from tfctr.progress import Progress
+    from tfctr.training.record import Record
 
-    run = load_run(arguments)
-    log = run.open(arguments.data, arguments.format, arguments.encoding)
-    keep = list(dict.fromkeys(map(log.require, arguments.keep)))
-    number_ids = [c.name for c in run.columns if (c.kind, c.dtype) == ("categorical", "float64")]
+    path = find_run(arguments)
+    with importing_tensorflow():
+        record = Record.load(path)
+        log = record.open(arguments.data, arguments.format, arguments.encoding)
+        keep = list(dict.fromkeys(map(log.require, arguments.keep)))
+        writer = ScoreWriter(arguments.out, log.files)
+        rest = log.batches(list(dict.fromkeys([*record.inputs, *keep])))
+        batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
+    from tfctr.training.fitted import Fitted
+
+    fitted = Fitted.load(path, record, with_optimizer=False)
+    columns = record.facts.columns
+    number_ids = [c.name for c in columns if (c.kind, c.dtype) == ("categorical", "float64")]
     misfits: Counter[str] = Counter()
     rows = 0
-    with ScoreWriter(arguments.out, log.files) as writer, Progress(True).bar("scoring") as bar:
-        for batch, block, scores in run.scored_batches(log, keep):
+    with writer, Progress(True).bar("scoring") as bar:
+        for batch, block, scores in fitted.score_batches(batches):
             writer.write(batch, keep, scores)
             misfits += {name: int((block.numbers(name) == MISFIT).sum()) for name in number_ids}
             rows += len(batch)
             bar.update(len(batch))
     target = f" into {arguments.out}" if arguments.out else ""
-    lines = [f"Scored {rows:,} rows with version {run.metrics['version']}{target}."]
+    lines = [f"Scored {rows:,} rows with version {record.metrics['version']}{target}."]
     lines += [f"Passed over {log.blank_rows:,} blank rows."] * bool(log.blank_rows)
     for name, count in misfits.items():
         lines.append(f"{count:,} ids in {name!r} don't fit its stored type and scored as unseen.")

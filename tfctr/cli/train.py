@@ -118,7 +118,7 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
         from tfctr.training.fitted import Fitted
         from tfctr.training.pipeline import Extras
 
-        earlier = Fitted.load(origin) if origin else None
+        earlier = Fitted.load(origin, record) if origin else None
         run = fit_log(log, progress, Extras(folder.checkpoint), earlier)
         del log, earlier
         if is_chief:

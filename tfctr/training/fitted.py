@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import keras
@@ -11,6 +11,8 @@ import tensorflow as tf
 
 import tfctr.models  # noqa: F401  (registers the classes that .keras files name)
 from tfctr.data.blocks import Block
+from tfctr.data.cells import Batch
+from tfctr.data.prefetch import prefetched
 from tfctr.data.rowstore import Rows
 from tfctr.errors import InputError
 from tfctr.export.folder import reading
@@ -64,14 +66,27 @@ class Fitted:
         """Each row's click probability."""
         return self.score_encoded(self.encoding.encode(block))
 
+    def score_batches(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Block, np.ndarray]]:
+        """Streams the batches with their scores. Reading and encoding each run a batch ahead."""
+
+        def encoded(batch: Batch) -> tuple[Batch, Block, Rows]:
+            block = Block.of(batch, self.encoding.columns)
+            return batch, block, self.encoding.encode(block)
+
+        for batch, block, rows in prefetched(map(encoded, prefetched(batches))):
+            yield batch, block, self.score_encoded(rows)
+
     def save(self, folder: Path) -> None:
         self.record.save(folder)
         self.encoding.save(folder / "state")
         self.model.save(folder / "state" / "model.keras")
 
     @classmethod
-    def load(cls, folder: Path, *, with_optimizer: bool = True) -> "Fitted":
-        record = Record.load(folder)
+    def load(
+        cls, folder: Path, record: Record | None = None, *, with_optimizer: bool = True
+    ) -> "Fitted":
+        """Opens a run, whose record may have been read already."""
+        record = record or Record.load(folder)
         path = folder / "state" / "model.keras"
         with reading(folder):
             try:

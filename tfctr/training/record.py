@@ -10,7 +10,8 @@ import numpy as np
 from tfctr.calibration import Calibration
 from tfctr.config import Config, read_settings
 from tfctr.data.blocks import Block
-from tfctr.data.clicklog import Precedent
+from tfctr.data.clicklog import Precedent, open_labelled
+from tfctr.data.readers import Log
 from tfctr.data.seen import SeenRows
 from tfctr.export.folder import reading
 from tfctr.schema import Column
@@ -66,6 +67,16 @@ class Record:
             self.held_out,
             facts.validation_digests,
             facts.consumed,
+        )
+
+    @property
+    def inputs(self) -> list[str]:
+        return [column.name for column in self.facts.columns]
+
+    def open(self, data: Any, format: str | None, encoding: str) -> Log:
+        """Opens rows for this run to score."""
+        return open_labelled(
+            data, self.config.updated(format=format, encoding=encoding), self.inputs
         )
 
     def save(self, folder: Path) -> None:
