@@ -81,9 +81,7 @@ def step_rows(work: Path) -> Iterator[list[str]]:
     for network in WIDE, SMALL, SMALL_BATCH:
         job = network | {"steps": steps, "rows": _STEPS_A_ROUND * network["batch"]}
         peers = [peer(name, work, "steps", **job).result for name in PEERS]
-        job["rows"] = 2**17
-        own, limit, fit = (own_task(work, task, **job) for task in ("steps", "matmul", "keras_fit"))
-        large = own_task(work, "steps", **job | {"steps": larger})
+        own, limit, fit, large = own_task(work, "steps", **job | {"rows": 2**17, "larger": larger})
         rates = [f"{rate:,.0f}" for rate in (own, *peers, limit, fit, large)]
         yield [title(network), *rates[:4], f"{own / max(peers):.1f}", *rates[4:]]
 

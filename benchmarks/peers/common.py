@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -27,13 +26,17 @@ def main(**tasks: Callable[[Job], Any]) -> None:
 
 
 def rows_per_second(train: Callable[[], object], rows: int) -> float:
-    """The median of several rounds, after one that warms up."""
-    seconds = []
-    for _ in range(_ROUNDS + 1):
+    return rates([train], rows)[0]
+
+
+def rates(rivals: list[Callable[[], object]], rows: int) -> list[float]:
+    """Medians of several rounds after a warm-up. Taking turns evens out a noisy machine."""
+    seconds = np.zeros((_ROUNDS + 1, len(rivals)))
+    for turn in np.ndindex(seconds.shape):
         start = time.perf_counter()
-        train()
-        seconds.append(time.perf_counter() - start)
-    return rows / statistics.median(seconds[1:])
+        rivals[turn[1]]()
+        seconds[turn] = time.perf_counter() - start
+    return (rows / np.median(seconds[1:], axis=0)).tolist()
 
 
 def step_rows(job: Job) -> tuple[dict[str, np.ndarray], dict[str, int], np.ndarray]:

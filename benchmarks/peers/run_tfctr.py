@@ -29,16 +29,22 @@ def build(job):
 
 
 def steps(job):
+    larger = common.Job(**vars(job) | {"steps": job.larger})
+    rivals = [own_loop(job), matmul(job), keras_fit(job), own_loop(larger)]
+    return common.rates(rivals, job.rows)
+
+
+def own_loop(job):
     model, inputs, labels = build(job)
     stepper = Stepper(model, job.batch, 1.0, np.zeros(0), default_cluster())
     rows = inputs | {"labels": labels, "weights": np.ones_like(labels)}
-    return common.rows_per_second(lambda: stepper.train(stepper.arrange(rows)), job.rows)
+    return lambda: stepper.train(stepper.arrange(rows))
 
 
 def keras_fit(job):
     model, inputs, labels = build(job)
     batches = tf.data.Dataset.from_tensor_slices((inputs, labels[:, None])).batch(job.batch).cache()
-    return common.rows_per_second(lambda: model.fit(batches, verbose=0, shuffle=False), job.rows)
+    return lambda: model.fit(batches, verbose=0, shuffle=False)
 
 
 def matmul(job):
@@ -60,7 +66,7 @@ def matmul(job):
         for _ in range(job.rows // job.batch):
             products(operands)
 
-    return common.rows_per_second(repeated, job.rows)
+    return repeated
 
 
 def exports(job):
@@ -104,4 +110,4 @@ def _feed(values, tensor, is_shared):
 
 
 if __name__ == "__main__":
-    common.main(steps=steps, keras_fit=keras_fit, matmul=matmul, exports=exports)
+    common.main(steps=steps, exports=exports)
