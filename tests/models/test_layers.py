@@ -86,7 +86,9 @@ def test_bfloat16_training_is_close_and_predictions_are_exact(batch_norm):
         layers.MLP([256, 256], batch_norm=batch_norm, seed=0, bfloat16=on) for on in (True, False)
     )
     np.testing.assert_array_equal(fast(x), exact(x))
-    np.testing.assert_allclose(fast(x, training=True), exact(x, training=True), atol=0.05)
+    np.testing.assert_allclose(
+        fast(x, training=True), exact(x, training=True), atol=0 if batch_norm else 0.05
+    )
 
 
 def test_bad_input_is_named():

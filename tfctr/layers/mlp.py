@@ -45,8 +45,8 @@ class MLP(keras.layers.Layer):
         dropout: Share of each hidden layer's outputs dropped in training.
         batch_norm: Whether to normalise before each activation.
         seed: Makes the first weights and the dropout repeatable.
-        bfloat16: Whether wide hidden layers may train in bfloat16 on a CPU that is faster at it.
-            Weights, updates and predictions are float32 all the same.
+        bfloat16: Whether a wide network without batch norm may train in bfloat16, on a CPU that
+            is faster at it. Weights, updates and predictions are float32 all the same.
     """
 
     def __init__(
@@ -86,7 +86,9 @@ class MLP(keras.layers.Layer):
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         dtype, is_wide = x.dtype, max(self.hidden_units, default=0) >= _BFLOAT16_FROM_UNITS
-        if training and self.bfloat16 and is_wide and _cpu_multiplies_bfloat16():
+        # Batch norm magnifies tiny differences between rows, which bfloat16 would round away.
+        may_round = training and self.bfloat16 and not self.batch_norm
+        if may_round and is_wide and _cpu_multiplies_bfloat16():
             x = tf.cast(x, tf.bfloat16)
         for depth in range(len(self.hidden_units)):
             x = self._linear(x, depth)
@@ -135,7 +137,7 @@ class _BatchNorm(keras.layers.Layer):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.trainable):
             scale = self.gamma * tf.math.rsqrt(self.variance + _NORM_EPSILON)
-            return x * tf.cast(scale, x.dtype) + tf.cast(self.beta - self.mean * scale, x.dtype)
+            return x * scale + (self.beta - self.mean * scale)
         normal, mean, variance = tf.compat.v1.nn.fused_batch_norm(
             x[:, None, None, :], self.gamma.value, self.beta.value, epsilon=_NORM_EPSILON
         )
