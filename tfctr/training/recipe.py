@@ -25,8 +25,8 @@ _AVERAGED_EPOCHS = 2
 def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Config:
     """The settings for this many training rows: the user's, then the choices, then plain ones.
 
-    `l2_factor` and `rate_factor` among the choices scale the plain values, so a choice that was
-    made on a sample suits the whole log.
+    Choices named `..._factor` scale the plain values, so one that was made on a sample suits the
+    whole log.
     """
     choices = dict(choices)
     rate_factor = choices.pop("rate_factor", 1)
@@ -53,7 +53,8 @@ def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> C
     }
     if config.model == "fnn":
         plain["fm_learning_rate"] = _LEARNING_RATES["fm"]
-        plain["fm_l2"] = _rounded(min(_L2_TIMES_ROWS["fm"] / rows, _LARGEST_L2))
+        fm_l2 = _L2_TIMES_ROWS["fm"] * choices.pop("fm_l2_factor", 1) / rows
+        plain["fm_l2"] = _rounded(min(fm_l2, _LARGEST_L2))
     return config.filled(plain | choices).updated(search=False)
 
 

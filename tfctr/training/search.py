@@ -68,6 +68,9 @@ class Search:
             yield "smooth numbers", {"numeric_encoding": "smooth", "buckets": 8}
         if self._spans_days():
             yield "day field", {"day_field": True}
+        if self._config.model == "fnn" and self._config.pretrain != "none":
+            # An FM that has fitted the training rows closely makes the network trust it too much.
+            yield "simpler FM", {"fm_l2_factor": 100}
         pairs = self._best.get("pairs", [])
         self._wants_pairs = False
         yield "click rates", {"rates": pairs}
