@@ -1,6 +1,5 @@
 """`tfctr.fit` and `tfctr.compare`."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,14 +16,12 @@ from tfctr.layout import Layout
 from tfctr.models import MODELS
 from tfctr.progress import Progress
 from tfctr.report.text import columns_text
-from tfctr.run import Run, load
+from tfctr.run import PathLike, Run, load
 from tfctr.training.checkpoints import clear_checkpoints
 from tfctr.training.cluster import Cluster, default_cluster
 from tfctr.training.fitted import Fitted
 from tfctr.training.job import Sources, continued_settings, read_sources
 from tfctr.training.pipeline import Extras, train
-
-PathLike = str | os.PathLike[str]
 
 
 def fit(

@@ -71,7 +71,7 @@ class Run:
         scored = self.fitted.score_batches(
             record.open(data, format, encoding).batches(record.inputs)
         )
-        return np.concatenate([np.zeros(0, np.float32), *(scores for _, _, scores in scored)])
+        return np.concatenate([np.zeros(0, np.float32), *(rows["scores"] for _, _, rows in scored)])
 
     def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
         """Metrics of labelled rows, each column's `drift`, and `slices` by the column `by`.

@@ -54,8 +54,8 @@ def _predict(arguments: argparse.Namespace) -> None:
     misfits: Counter[str] = Counter()
     rows = 0
     with writer, Progress(True).bar("scoring") as bar:
-        for batch, block, scores in fitted.score_batches(batches):
-            writer.write(batch, keep, scores)
+        for batch, block, scored in fitted.score_batches(batches):
+            writer.write(batch, keep, scored["scores"])
             misfits += {name: int((block.numbers(name) == MISFIT).sum()) for name in number_ids}
             rows += len(batch)
             bar.update(len(batch))

@@ -9,9 +9,8 @@ import pandas as pd
 
 from tfctr import metrics
 from tfctr.config import Config
-from tfctr.data.blocks import Block, id_text, read_targets, true_weights
+from tfctr.data.blocks import Block, id_text, true_weights
 from tfctr.data.cells import Batch
-from tfctr.data.prefetch import prefetched
 from tfctr.data.rowstore import Rows, join_rows
 from tfctr.errors import InputError
 from tfctr.features.census import is_missing
@@ -30,12 +29,8 @@ def evaluate(
     unseen: Counter[str] = Counter()
     parts, slices = [], pd.DataFrame()
 
-    def encoded(batch: Batch) -> tuple[Batch, Block, Rows]:
-        block = Block.of(batch, encoding.columns, read_targets(batch, config))
-        return batch, block, encoding.encode(block)
-
-    for batch, block, rows in prefetched(map(encoded, batches)):
-        scores, weights = fitted.score_encoded(rows), true_weights(rows, config)
+    for batch, block, rows in fitted.score_batches(batches, config):
+        scores, weights = rows["scores"], true_weights(rows, config)
         parts.append(block.targets | {"scores": scores, "weights": weights.astype(np.float32)})
         missing.update({name: int(_missing_rows(block, name).sum()) for name in block.values})
         unseen.update(count_unseen(encoding, block, rows))

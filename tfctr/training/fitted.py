@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfctr.models  # noqa: F401  (registers the classes that .keras files name)
-from tfctr.data.blocks import Block
+from tfctr.config import Config
+from tfctr.data.blocks import Block, read_targets
 from tfctr.data.cells import Batch
 from tfctr.data.prefetch import prefetched
 from tfctr.data.rowstore import Rows
@@ -66,15 +67,21 @@ class Fitted:
         """Each row's click probability."""
         return self.score_encoded(self.encoding.encode(block))
 
-    def score_batches(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Block, np.ndarray]]:
-        """Streams the batches with their scores. Reading and encoding each run a batch ahead."""
+    def score_batches(
+        self, batches: Iterable[Batch], labelled_by: Config | None = None
+    ) -> Iterator[tuple[Batch, Block, Rows]]:
+        """Streams each batch's encoded rows with their `scores`, and targets if settings name them.
+
+        Reading and encoding each run a batch ahead.
+        """
 
         def encoded(batch: Batch) -> tuple[Batch, Block, Rows]:
-            block = Block.of(batch, self.encoding.columns)
+            targets = read_targets(batch, labelled_by) if labelled_by else None
+            block = Block.of(batch, self.encoding.columns, targets)
             return batch, block, self.encoding.encode(block)
 
         for batch, block, rows in prefetched(map(encoded, prefetched(batches))):
-            yield batch, block, self.score_encoded(rows)
+            yield batch, block, rows | {"scores": self.score_encoded(rows)}
 
     def save(self, folder: Path) -> None:
         self.record.save(folder)
