@@ -14,7 +14,7 @@ spec:
           containers:
             # Kubeflow requires this name.
             - name: tensorflow
-              image: tfctr-train
+              image: tfctr
               command: [tfctr-train, /data/logs, --out, /data/models/ctr, --cache-dir, /cache]
               resources:
                 requests: {cpu: "4", memory: 8Gi}
