@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import ROOT, python
 
 LEVELS = [
-    {"errors", "schema", "layout", "metrics", "allocator", "progress"},
+    {"errors", "schema", "layout", "metrics", "allocator", "progress", "sparse"},
     {"config", "calibration"},
     {"data"},
     {"layers", "optimizers"},

@@ -7,23 +7,13 @@ import keras
 import tensorflow as tf
 
 from tfctr.allocator import reuse_freed_memory
+from tfctr.sparse import segment_sum, take
 
 
 def sum_duplicates(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     """Adds up the slices that belong to the same row."""
     rows, positions = tf.unique(gradient.indices, tf.int64)
-    if gradient.values.shape.rank != 2 or tf.config.list_logical_devices("GPU"):
-        sums = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(rows))
-        return tf.IndexedSlices(sums, rows, gradient.dense_shape)
-    # On a CPU, this product with a 0/1 matrix is several times faster than the segment sum.
-    count = tf.size(positions, tf.int64)
-    sums = tf.raw_ops.SparseTensorDenseMatMul(
-        # Each (row, column) pair is written as one int64, which is far quicker than stacking.
-        a_indices=tf.bitcast(positions + tf.range(0, count * 2**32, 2**32, tf.int64), tf.int32),
-        a_values=tf.ones([count], gradient.dtype),
-        a_shape=[tf.size(rows, tf.int64), count],
-        b=gradient.values,
-    )
+    sums = segment_sum(gradient.values, positions, tf.size(rows))
     return tf.IndexedSlices(sums, rows, gradient.dense_shape)
 
 
@@ -135,16 +125,16 @@ class LazyAdam(_LazyOptimizer):
     ) -> None:
         rows, slope = gradient.indices, gradient.values
         means, squares = self._means[index].value, self._squares[index].value
-        weights = tf.gather(table, rows)
+        weights = take(table, rows)
         if self.l2:
             last_steps = self._last_steps[index].value
             now = tf.cast(step, tf.float32)
             # float32 counts exactly up to 2**24 steps; past that, a gap may round to 0.
-            owed = self.l2 * tf.maximum(now - tf.gather(last_steps, rows), 1)
+            owed = self.l2 * tf.maximum(now - take(last_steps, rows), 1)
             slope += tf.reshape(owed, [-1] + [1] * (len(table.shape) - 1)) * weights
             _store(rows, (last_steps, tf.fill(tf.shape(rows), now)))
-        mean = self.beta_1 * tf.gather(means, rows) + (1 - self.beta_1) * slope
-        square = self.beta_2 * tf.gather(squares, rows) + (1 - self.beta_2) * tf.square(slope)
+        mean = self.beta_1 * take(means, rows) + (1 - self.beta_1) * slope
+        square = self.beta_2 * take(squares, rows) + (1 - self.beta_2) * tf.square(slope)
         decay_1, decay_2 = self._decays(step, rate.dtype)
         size = rate * tf.sqrt(1 - decay_2) / (1 - decay_1)
         weights -= size * mean / (tf.sqrt(square) + self.epsilon)
@@ -219,7 +209,7 @@ class LazyFtrl(_LazyOptimizer):
     ) -> None:
         rows = gradient.indices
         state = table, self._sums[index].value, self._squares[index].value
-        weights, total, square = (tf.gather(variable, rows) for variable in state)
+        weights, total, square = (take(variable, rows) for variable in state)
         total, square, divisor = self._advance(weights, total, square, gradient.values, rate)
         shrunk = tf.sign(total) * tf.nn.relu(tf.abs(total) - rate * self.l1)
         weights = -shrunk / (divisor + rate * self.l2 * tf.cast(step, rate.dtype))

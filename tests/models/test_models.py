@@ -10,7 +10,8 @@ import tensorflow as tf
 
 import tfctr
 from tests.helpers import python, simple_log
-from tfctr import metrics
+from tfctr import layers, metrics
+from tfctr.layout import Layout
 from tfctr.models import MODELS
 from tfctr.models.base import DeepModel
 from tfctr.training.rbm import train_rbm
@@ -58,13 +59,64 @@ def test_deepfm_has_one_table_with_gradients_from_both_parts(encoder):
     (table,) = (w.value for w in model.weights if w.shape[0] == encoder.layout.table_rows)
     with tf.GradientTape(persistent=True) as tape:
         weights, vectors = model.embedding(inputs)
-        fm = tf.reduce_sum(weights) + tf.reduce_sum(model.interaction(vectors))
+        fm = tf.reduce_sum(weights) + tf.reduce_sum(layers.FMInteraction()(vectors))
         outputs = model(inputs), fm, model.mlp(tf.reshape(vectors, [9, -1]))
     whole, *parts = (tape.gradient(output, table) for output in outputs)
     assert isinstance(whole, tf.IndexedSlices)
     parts = [tf.convert_to_tensor(part).numpy() for part in parts]
     assert all(abs(part[:, 1:]).max() > 0.01 for part in parts)
     np.testing.assert_allclose(tf.convert_to_tensor(whole), sum(parts), atol=1e-5)
+
+
+def plain_logits(name, model, inputs):
+    """Each model's equation, written with a dense read of the table and plain products."""
+    rows = tf.gather(tf.identity(model.embedding.table.value), inputs["ids"])
+    pooled = tf.reduce_sum(rows[:, :3] * inputs["values"][:, :3, None], axis=1, keepdims=True)
+    rows, dense = tf.concat([pooled, rows[:, 3:]], axis=1), inputs["values"][:, 3:]
+    weights, vectors = rows[:, :, 0], rows[:, :, 1:]
+    logits = model.bias.value + tf.reduce_sum(weights, axis=1, keepdims=True)
+    if name in ("fm", "deepfm"):
+        products = tf.matmul(vectors, vectors, transpose_b=True)
+        above = np.triu(np.ones(products.shape[1:], np.float32), k=1)
+        logits += tf.reduce_sum(products * above, axis=[1, 2])[:, None]
+    if name in ("lr", "fm"):
+        return logits + dense @ model.dense_weights.value
+    (first, last), biases = model.mlp.kernels, model.mlp.biases
+    x = tf.concat([tf.reshape(vectors, [len(dense), -1]), dense], axis=1)
+    return logits + tf.tanh(x @ first.value + biases[0].value) @ last.value + biases[1].value
+
+
+@pytest.mark.parametrize("batch", [1, 50, 5000])
+@pytest.mark.parametrize("name", ["lr", "fm", "wide-deep", "deepfm"])
+def test_training_follows_the_equations_when_ids_repeat(name, batch):
+    layout = Layout(tuple("abcdefghijkl"), 300, scaled_widths=(3,), dense=("x", "y"))
+    network = {} if name in ("lr", "fm") else {"hidden_units": [5], "activation": "tanh"}
+    model = MODELS[name](layout, embedding_dim=3, init_scale=0.3, seed=0, **network)
+    random = np.random.default_rng(batch)
+    ids, values = random.zipf(1.3, (batch, 14)) % 300, random.normal(size=(batch, 5))
+    inputs = {"ids": tf.constant(ids, tf.int32), "values": tf.constant(values, tf.float32)}
+    upstream = tf.constant(random.normal(size=(batch, 1)) / np.sqrt(batch), tf.float32)
+    with tf.GradientTape(persistent=True) as tape:
+        fast, plain = model(inputs, training=True), plain_logits(name, model, inputs)
+    np.testing.assert_allclose(fast, plain, atol=1e-4)
+    np.testing.assert_allclose(model(inputs), plain, atol=1e-4)
+    for weight in model.trainable_variables:
+        own, expected = (tape.gradient(y, weight.value, upstream) for y in (fast, plain))
+        assert isinstance(own, tf.IndexedSlices) == (weight.name == "table")
+        np.testing.assert_allclose(*map(tf.convert_to_tensor, (own, expected)), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_work_under_a_mixed_precision_policy(name):
+    layout = Layout(("a", "b", "c"), 20, scaled_widths=(2,), dense=("x",))
+    inputs = {"ids": np.arange(20).reshape(5, 4), "values": np.ones((5, 3), np.float32)}
+    expected = MODELS[name](layout, init_scale=0.3, seed=0)(inputs)
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        model = MODELS[name](layout, init_scale=0.3, seed=0)
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    np.testing.assert_allclose(model(inputs), expected, atol=0.01)
 
 
 def test_every_model_learns_and_loads_in_a_fresh_process(encoder, tmp_path):

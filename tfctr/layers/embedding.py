@@ -2,14 +2,21 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfctr import sparse
 from tfctr.layout import Layout
 
 Inputs = dict[str, tf.Tensor]
+RowMap = Callable[[tf.Tensor], tf.Tensor]
+
+
+def _unchanged(rows: tf.Tensor) -> tf.Tensor:
+    return rows
 
 
 def model_inputs(layout: Layout) -> dict[str, keras.KerasTensor]:
@@ -66,37 +73,70 @@ class FieldEmbedding(_LayoutLayer):
         self.table = self.add_weight(
             shape=(self.layout.table_rows, 1 + embedding_dim),
             initializer=keras.initializers.RandomNormal(stddev=init_scale, seed=seed),
+            autocast=False,
             name="table",
         )
         self.built = True
 
-    def call(self, inputs: Inputs) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
+    def call(
+        self, inputs: Inputs, training: bool = False
+    ) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
+        rows = self.rows(inputs, training, tf.as_dtype(self.compute_dtype))
+        if self.joined:
+            return rows
+        weights, vectors = tf.split(rows, [1, self.embedding_dim], axis=2)
+        return tf.squeeze(weights, axis=2), vectors
+
+    def rows(
+        self,
+        inputs: Inputs,
+        training: bool = False,
+        dtype: tf.DType = tf.float32,
+        each: RowMap = _unchanged,
+    ) -> tf.Tensor:
+        """(batch, fields, 1 + embedding_dim), after `each` has mapped fields' rows (n, 1 + dim)."""
         ids, scaled = tf.cast(inputs["ids"], tf.int32), self.layout.scaled_slots
         if ids.shape[1:] != [self.layout.slots]:
             raise ValueError(
                 f"ids must have the shape (batch, {self.layout.slots}) of this model's layout. "
                 f"Received: {ids.shape}. Encode with the encoder that the layout came from."
             )
-        # keras.ops.take would copy the whole table after each sparse update.
-        rows = tf.gather(self.table.value, ids)
+        parts = []
         if scaled:
-            rows = self._pool(rows, inputs["values"][:, :scaled])
-        if self.joined:
-            return rows
-        weights, vectors = tf.split(rows, [1, self.embedding_dim], axis=2)
-        return tf.squeeze(weights, axis=2), vectors
+            slots = self._look_up(ids[:, :scaled], training, tf.float32, _unchanged)
+            pooled = self._pool(slots, tf.cast(inputs["values"][:, :scaled], tf.float32))
+            mapped = each(tf.reshape(pooled, [-1, 1 + self.embedding_dim]))
+            parts.append(self._by_row(tf.cast(mapped, dtype), pooled))
+        if scaled < self.layout.slots or not scaled:
+            parts.append(self._look_up(ids[:, scaled:] if scaled else ids, training, dtype, each))
+        return tf.concat(parts, axis=1)
+
+    def _look_up(self, ids: tf.Tensor, training: bool, dtype: tf.DType, each: RowMap) -> tf.Tensor:
+        # keras.ops.take would copy the whole table after each sparse update.
+        table = self.table.value
+        if not (training and sparse.on_cpu() and ids.shape[1]):
+            return self._by_row(
+                tf.cast(each(sparse.take(table, tf.reshape(ids, [-1]))), dtype), ids
+            )
+        # Most of a batch's ids are repeats, so most work is done on far fewer rows.
+        distinct, positions = sparse.distinct_ids(ids)
+        rows = sparse.spread(each(sparse.take(table, distinct)), positions, dtype)
+        return self._by_row(rows, ids)
+
+    def _by_row(self, rows: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+        batch = -1 if like.shape[1] else tf.shape(like)[0]
+        return tf.reshape(rows, [batch, like.shape[1], 1 + self.embedding_dim])
 
     def _pool(self, rows: tf.Tensor, scales: tf.Tensor) -> tf.Tensor:
         runs = [(w, len(list(same))) for w, same in itertools.groupby(self.layout.scaled_widths)]
-        sizes = [width * count for width, count in runs]
-        *parts, plain = tf.split(rows, [*sizes, self.layout.slots - sum(sizes)], axis=1)
-        pooled = []
-        for (width, count), part, x in zip(runs, parts, tf.split(scales, sizes, 1), strict=True):
-            shape = [-1, count, width, 1 + self.embedding_dim]
-            pooled.append(tf.reduce_sum(tf.reshape(part * x[:, :, None], shape), axis=2))
-        return tf.concat([*pooled, plain], axis=1)
+        parts = tf.split(rows * scales[:, :, None], [width * count for width, count in runs], 1)
+        pooled = [
+            tf.reduce_sum(tf.reshape(part, [-1, count, width, 1 + self.embedding_dim]), axis=2)
+            for (width, count), part in zip(runs, parts, strict=True)
+        ]
+        return tf.concat(pooled, axis=1)
 
-    def compute_output_spec(self, inputs: Inputs) -> Any:
+    def compute_output_spec(self, inputs: Inputs, training: bool = False) -> Any:
         shape = (inputs["ids"].shape[0], len(self.layout.fields))
         if self.joined:
             return keras.KerasTensor((*shape, 1 + self.embedding_dim))

@@ -42,6 +42,25 @@ def _pairwise_sum(vectors: tf.Tensor) -> tuple[tf.Tensor, Any]:
     return 0.5 * (tf.reduce_sum(tf.square(total), axis=1, keepdims=True) - squares), gradient
 
 
+def less_own_products(rows: tf.Tensor) -> tf.Tensor:
+    """Rows (w, v) as (w - ⟨v, v⟩ / 2, v), which is the form that `fm_sum` takes."""
+    halves = np.zeros([rows.shape[1]] * 2, np.float32)
+    halves[1:, 0] = 0.5
+    return rows - tf.matmul(tf.square(rows), halves)
+
+
+def fm_sum(rows: tf.Tensor) -> tf.Tensor:
+    """Σ w_i + Σ_{i<j} ⟨v_i, v_j⟩ in one pass over (batch, fields, 1 + dim). Returns (batch, 1)."""
+    weights, vectors = tf.split(field_sum(rows), [1, -1], axis=1)
+    return weights + 0.5 * tf.reduce_sum(tf.square(vectors), axis=1, keepdims=True)
+
+
+def field_sum(rows: tf.Tensor) -> tf.Tensor:
+    """The float32 sum over fields, as a product, which is quicker than reducing a middle axis."""
+    adder = tf.constant(np.tile(np.eye(rows.shape[2]), (rows.shape[1], 1)), rows.dtype)
+    return tf.cast(tf.matmul(flattened(rows), adder), tf.float32)
+
+
 @keras.saving.register_keras_serializable("tfctr")
 class InnerProducts(keras.layers.Layer):
     """⟨v_i, v_j⟩ for each i < j (Qu et al. 2016): (batch, fields, dim) to (batch, pairs)."""

@@ -10,10 +10,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.sparse import on_cpu
+
 _NORM_MOMENTUM = 0.9
 _NORM_EPSILON = 1e-5
 # In narrower networks, the casts cost what the faster products save.
-_BFLOAT16_FROM_UNITS = 256
+_BFLOAT16_FROM_UNITS = 128
 
 
 def derived_seed(seed: int | None, part: int) -> int | None:
@@ -29,10 +31,15 @@ def flattened(tensor: tf.Tensor) -> tf.Tensor:
 
 @functools.cache
 def _cpu_multiplies_bfloat16() -> bool:
-    if tf.config.list_logical_devices("GPU") or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+    if not on_cpu() or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
         return False
     description = Path("/proc/cpuinfo")
     return description.exists() and "avx512_bf16" in description.read_text()
+
+
+def _linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    # TensorFlow fuses bias_add with the product and the activation; Dense's plain add it can't.
+    return tf.nn.bias_add(tf.matmul(x, tf.cast(kernel, x.dtype)), tf.cast(bias, x.dtype))
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -84,25 +91,32 @@ class MLP(keras.layers.Layer):
         for units in self.hidden_units if self.batch_norm else ():
             self.norms.append(_BatchNorm(units))
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        dtype, is_wide = x.dtype, max(self.hidden_units, default=0) >= _BFLOAT16_FROM_UNITS
+    def working_dtype(self, training: bool) -> tf.DType:
+        is_wide = max(self.hidden_units, default=0) >= _BFLOAT16_FROM_UNITS
         # Batch norm magnifies tiny differences between rows, which bfloat16 would round away.
-        may_round = training and self.bfloat16 and not self.batch_norm
-        if may_round and is_wide and _cpu_multiplies_bfloat16():
-            x = tf.cast(x, tf.bfloat16)
+        may_round = training and self.bfloat16 and is_wide and not self.batch_norm
+        rounds = may_round and _cpu_multiplies_bfloat16()
+        return tf.bfloat16 if rounds else tf.as_dtype(self.compute_dtype)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return tf.cast(self.read(x, training), x.dtype)
+
+    def read(self, x: tf.Tensor, training: bool, columns: np.ndarray | None = None) -> tf.Tensor:
+        """The float32 output for these columns of x; by default, for all."""
+        kernels = [kernel.value for kernel in self.kernels]
+        if columns is not None:
+            # Zeros in the kernel cost less than a copy of x without the other columns.
+            shape = [x.shape[1], kernels[0].shape[1]]
+            kernels[0] = tf.scatter_nd(columns[:, None], kernels[0], shape)
+        x = tf.cast(x, self.working_dtype(training))
         for depth in range(len(self.hidden_units)):
-            x = self._linear(x, depth)
+            x = _linear(x, kernels[depth], self.biases[depth].value)
             if self.batch_norm:
                 x = self.norms[depth](x, training=training)
             x = self.activate(x)
             if training and self.dropout:
                 x = self._drop(x)
-        return tf.cast(self._linear(x, -1), dtype)
-
-    def _linear(self, x: tf.Tensor, depth: int) -> tf.Tensor:
-        kernel, bias = (tf.cast(w[depth].value, x.dtype) for w in (self.kernels, self.biases))
-        # TensorFlow fuses bias_add with the product and the activation; Dense's plain add it can't.
-        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        return tf.cast(_linear(x, kernels[-1], self.biases[-1].value), tf.float32)
 
     def _drop(self, x: tf.Tensor) -> tf.Tensor:
         # One random byte for each unit takes a quarter of the draws that floats would.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
@@ -40,7 +41,7 @@ class CTRModel(keras.Model):
             self.layout, embedding_dim, init_scale, self.joined_embedding, seed
         )
         self.dense_features = DenseFeatures(self.layout)
-        self.bias = self.add_weight((1,), "zeros", name="w0")
+        self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
 
     def start_at(self, logit: float) -> None:
         """Makes the untrained model predict about this logit for every row."""
@@ -80,12 +81,13 @@ class ShallowModel(CTRModel):
             self.dense_weights = self.add_weight((len(self.layout.dense), 1), "zeros")
         self.build()
 
-    def linear(self, inputs: Inputs, weights: tf.Tensor) -> tf.Tensor:
-        """w0 + Σ w_i x_i"""
-        total = self.bias + tf.reduce_sum(weights, axis=1, keepdims=True)
-        if self.layout.dense:
-            total += tf.matmul(self.dense_features(inputs), self.dense_weights)
-        return total
+    def outside_table(self, inputs: Inputs) -> tf.Tensor:
+        """w0, plus Σ w_i x_i over the dense features."""
+        if not self.layout.dense:
+            return self.bias.value
+        return self.bias + tf.cast(
+            self.dense_features(inputs) @ self.dense_weights.value, tf.float32
+        )
 
 
 class DeepModel(CTRModel):
@@ -115,7 +117,15 @@ class DeepModel(CTRModel):
     def side_by_side(self, inputs: Inputs, *parts: tf.Tensor) -> tf.Tensor:
         """The parts, each flattened, then the dense features: (batch, n)."""
         flat = list(map(flattened, parts))
-        return tf.concat([*flat, self.dense_features(inputs)] if self.layout.dense else flat, 1)
+        if self.layout.dense:
+            flat.append(tf.cast(self.dense_features(inputs), flat[0].dtype))
+        return tf.concat(flat, 1)
+
+    def network_of_vectors(self, inputs: Inputs, rows: tf.Tensor, training: bool) -> tf.Tensor:
+        """MLP(v_1 … v_m, dense features), given the rows that hold each w beside its v."""
+        x = self.side_by_side(inputs, rows)
+        weights = np.arange(len(self.layout.fields)) * rows.shape[2]
+        return self.mlp.read(x, training, np.delete(np.arange(x.shape[1]), weights))
 
     def get_config(self) -> dict[str, Any]:
         names = ("hidden_units", "activation", "dropout", "batch_norm", "bfloat16")

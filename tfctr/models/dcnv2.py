@@ -20,6 +20,6 @@ class DCNv2(DeepModel):
         self.cross.build((None, self.mlp.kernels[0].shape[0]))
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        _, vectors = self.embedding(inputs)
+        _, vectors = self.embedding(inputs, training=training)
         crossed = self.cross(self.side_by_side(inputs, vectors))
-        return self.bias + self.mlp(crossed, training=training)
+        return self.bias + self.mlp.read(crossed, training)

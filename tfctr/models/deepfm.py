@@ -1,12 +1,10 @@
 """DeepFM (Guo et al. 2017, arXiv 1703.04247)."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
-from tfctr.layers import FMInteraction
 from tfctr.layers.embedding import Inputs
+from tfctr.layers.interaction import fm_sum, less_own_products
 from tfctr.models.base import DeepModel
 
 
@@ -14,10 +12,7 @@ from tfctr.models.base import DeepModel
 class DeepFM(DeepModel):
     """logit = y_FM + MLP(v_1 … v_m), both parts reading the same vectors."""
 
-    def build(self, input_shape: Any = None) -> None:
-        self.interaction = FMInteraction()
-
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        weights, vectors = self.embedding(inputs)
-        fm = self.bias + tf.reduce_sum(weights, axis=1, keepdims=True) + self.interaction(vectors)
-        return fm + self.mlp(self.side_by_side(inputs, vectors), training=training)
+        dtype = self.mlp.working_dtype(training)
+        rows = self.embedding.rows(inputs, training, dtype, less_own_products)
+        return self.bias + fm_sum(rows) + self.network_of_vectors(inputs, rows, training)

@@ -1,12 +1,10 @@
 """The factorization machine (Rendle 2010)."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
-from tfctr.layers import FMInteraction
 from tfctr.layers.embedding import Inputs
+from tfctr.layers.interaction import fm_sum, less_own_products
 from tfctr.models.base import ShallowModel
 
 
@@ -14,9 +12,6 @@ from tfctr.models.base import ShallowModel
 class FM(ShallowModel):
     """logit = w0 + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j"""
 
-    def build(self, input_shape: Any = None) -> None:
-        self.interaction = FMInteraction()
-
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        weights, vectors = self.embedding(inputs)
-        return self.linear(inputs, weights) + self.interaction(vectors)
+        rows = self.embedding.rows(inputs, training, each=less_own_products)
+        return self.outside_table(inputs) + fm_sum(rows)

@@ -30,10 +30,11 @@ class FNN(DeepModel):
     def start_at(self, logit: float) -> None:
         self.mlp.biases[-1].assign([logit])
 
-    def first_layer(self, inputs: Inputs) -> tf.Tensor:
+    def first_layer(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         """z, then any dense features: (batch, n)."""
-        rows = self.embedding(inputs)
-        return self.side_by_side(inputs, tf.broadcast_to(self.bias, [tf.shape(rows)[0], 1]), rows)
+        rows = self.embedding.rows(inputs, training, self.mlp.working_dtype(training))
+        bias = tf.broadcast_to(tf.cast(self.bias.value, rows.dtype), [tf.shape(rows)[0], 1])
+        return self.side_by_side(inputs, bias, rows)
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        return self.mlp(self.first_layer(inputs), training=training)
+        return self.mlp.read(self.first_layer(inputs, training), training)

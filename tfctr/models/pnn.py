@@ -22,6 +22,6 @@ class PNN(DeepModel):
         self.products = InnerProducts()
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        _, vectors = self.embedding(inputs)
+        _, vectors = self.embedding(inputs, training=training)
         features = self.side_by_side(inputs, vectors, self.products(vectors))
-        return self.bias + self.mlp(features, training=training)
+        return self.bias + self.mlp.read(features, training)

@@ -1,0 +1,67 @@
+"""Reads and sums rows by position, with the kernels that are quickest at it."""
+
+from typing import Any
+
+import tensorflow as tf
+
+_IDS_PER_PART = 32_768
+_USUAL_BATCH = 4096
+
+
+def on_cpu() -> bool:
+    return not tf.config.list_logical_devices("GPU")
+
+
+def take(source: Any, positions: tf.Tensor) -> tf.Tensor:
+    """`tf.gather` by a vector of positions, up to twice as fast for short rows."""
+    return tf.gather_nd(source, tf.expand_dims(positions, 1))
+
+
+def segment_sum(values: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
+    """Adds each row of `values` to the result's row at its position."""
+    if values.shape.rank != 2 or not on_cpu():
+        return tf.math.unsorted_segment_sum(values, positions, segments)
+    # On a CPU, this product with a 0/1 matrix is several times faster than the segment sum.
+    count = tf.size(positions, tf.int64)
+    # Each (row, column) pair is written as one int64, which is far quicker than stacking.
+    pairs = tf.cast(positions, tf.int64) + tf.range(0, count * 2**32, 2**32, tf.int64)
+    sums = tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=tf.bitcast(pairs, tf.int32),
+        a_values=tf.ones([count], values.dtype),
+        a_shape=[tf.cast(segments, tf.int64), count],
+        b=values,
+    )
+    return tf.ensure_shape(sums, [None, values.shape[1]])
+
+
+def spread(rows: tf.Tensor, positions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """`take` in another type, with a gradient that is summed for each row in the rows' type."""
+
+    @tf.custom_gradient
+    def taken(source: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            return segment_sum(tf.cast(upstream, source.dtype), positions, tf.shape(source)[0])
+
+        return take(tf.cast(source, dtype), positions), gradient
+
+    return taken(rows)
+
+
+def distinct_ids(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The ids of (batch, slots) with few repeats, and each one's position among them, flattened.
+
+    A few slots at a time fit the processor's cache, and the parts run side by side.
+    """
+    slots = ids.shape[1]
+    width = max(_IDS_PER_PART // (ids.shape[0] or _USUAL_BATCH), 1)
+    if width >= slots:
+        return tuple(tf.unique(tf.reshape(ids, [-1])))
+    widths = [min(width, slots - start) for start in range(0, slots, width)]
+    found, positions, count = [], [], 0
+    for part in tf.split(tf.transpose(ids), widths):
+        own, own_positions = tf.unique(tf.reshape(part, [-1]))
+        found.append(own)
+        positions.append(own_positions + count)
+        count += tf.size(own)
+    by_slot = tf.reshape(tf.concat(positions, 0), [slots, -1])
+    return tf.concat(found, 0), tf.reshape(tf.transpose(by_slot), [-1])
