@@ -1,15 +1,17 @@
 """tfctr's steps and export under the same clock as the peers', and the limit that matmul sets."""
 
 import itertools
-import time
+import timeit
+from pathlib import Path
 
 import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2
+from tensorflow.core.protobuf import saved_model_pb2
 
 import tfctr
+from benchmarks.cpp_runtime import CppSession
 from benchmarks.peers import common
 from tfctr.layout import Layout
 from tfctr.training.cluster import default_cluster
@@ -70,43 +72,46 @@ def matmul(job):
 
 
 def exports(job):
-    """Each SavedModel's median milliseconds in a session, which is TF Serving's runtime."""
+    """Each SavedModel's median milliseconds in TF Serving's runtime. The models take turns."""
     frame = pd.read_csv(job.test, nrows=20_000, dtype=dict.fromkeys(job.ids, str))
     columns = {name: frame[name].to_numpy(object) for name in job.ids}
     columns |= {name: frame[name].fillna(0).to_numpy(float) for name in job.numbers}
     users = list(columns)[::2]
     requests = {"1 row": (1, ()), "100 rows": (100, ()), "1 user × 500 candidates": (500, users)}
-    medians = {request: [] for request in requests}
-    for folder in job.exports:
-        with tf.compat.v1.Session(graph=tf.Graph()) as session:
-            graph = tf.compat.v1.saved_model.load(session, ["serve"], folder)
-            signature = graph.signature_def["serving_default"]
-            (output,) = signature.outputs.values()
-            call = session._make_callable_from_options(
-                config_pb2.CallableOptions(
-                    feed=[tensor.name for tensor in signature.inputs.values()], fetch=[output.name]
-                )
-            )
-            for request, (rows, shared) in requests.items():
-                seconds = []
-                for start in range(0, 19_000, 10):
-                    feeds = [
-                        _feed(columns[name][start : start + rows], tensor, name in shared)
-                        for name, tensor in signature.inputs.items()
-                    ]
-                    began = time.perf_counter()
-                    call(*feeds)
-                    seconds.append(time.perf_counter() - began)
-                medians[request].append(1000 * np.median(seconds))
+    models = [(CppSession(folder), _signature(folder)) for folder in job.exports]
+
+    def call(session, signature, start, rows, shared):
+        feeds = {
+            tensor.name: _feed(columns[name][start : start + rows], tensor, name in shared)
+            for name, tensor in signature.inputs.items()
+        }
+        (output,) = signature.outputs.values()
+        return session.request(feeds, output.name)
+
+    medians = {}
+    for request, shape in requests.items():
+        seconds = [[] for _ in models]
+        for first in range(0, 19_000, 1000):
+            for model, taken in zip(models, seconds, strict=True):
+                calls = [call(*model, start, *shape) for start in range(first, first + 1000, 25)]
+                taken.extend(timeit.timeit(run, number=1) for run in calls)
+        medians[request] = (1000 * np.median(seconds, axis=1)).tolist()
     return medians
+
+
+def _signature(folder):
+    saved = saved_model_pb2.SavedModel.FromString(Path(folder, "saved_model.pb").read_bytes())
+    return saved.meta_graphs[0].signature_def["serving_default"]
 
 
 def _feed(values, tensor, is_shared):
     values = values.astype(tf.as_dtype(tensor.dtype).as_numpy_dtype)
     if len(tensor.tensor_shape.dim) == 1:
-        return values[:1] if is_shared else values
-    # DeepCTR's inputs are (rows, 1), so it needs a user's values on every row.
-    return (np.repeat(values[:1], len(values)) if is_shared else values)[:, None]
+        values = values[:1] if is_shared else values
+    else:
+        # DeepCTR's inputs are (rows, 1), so it needs a user's values on every row.
+        values = (np.repeat(values[:1], len(values)) if is_shared else values)[:, None]
+    return tf.make_tensor_proto(values).SerializeToString()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import json
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from tensorflow.core.protobuf import config_pb2, saved_model_pb2
 from tensorflow.python.framework import kernels
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
+from tests.helpers import ROOT
 from tests.serving import toy_model
 from tests.serving.demo_rows import columns_of, hard_rows, served_form
 from tests.serving.servers import PATIENCE
@@ -36,9 +36,9 @@ def run_in_cpp(folder, calls):
             for key, values in inputs.items()
         }
         jobs[name] = (feeds, next(iter(definition.outputs.values())).name)
-    command = [sys.executable, Path(__file__).with_name("cpp_loader.py"), folder]
+    command = [sys.executable, "-m", "tests.serving.cpp_loader", folder]
     result = subprocess.run(
-        command, input=pickle.dumps(jobs), capture_output=True, timeout=PATIENCE
+        command, input=pickle.dumps(jobs), capture_output=True, cwd=ROOT, timeout=PATIENCE
     )
     assert result.returncode == 0, result.stderr.decode(errors="replace")
     return json.loads(result.stdout)
