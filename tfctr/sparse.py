@@ -13,8 +13,8 @@ def on_cpu() -> bool:
 
 
 def take(source: Any, positions: tf.Tensor) -> tf.Tensor:
-    """`tf.gather` by a vector of positions, up to twice as fast for short rows."""
-    return tf.gather_nd(source, tf.expand_dims(positions, 1))
+    """`tf.gather`, up to twice as fast. For a sparse gradient, the positions must be a vector."""
+    return tf.gather_nd(source, tf.expand_dims(positions, -1))
 
 
 def segment_sum(values: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:

@@ -95,14 +95,16 @@ def test_one_column_is_enough(column, model, tmp_path):
 
 def test_each_weight_is_stored_once_and_ids_stay_out_of_the_graph(tmp_path):
     frame = pd.DataFrame({"ad": np.arange(100_000) // 2, "label": np.arange(100_000) % 3 == 0})
-    run = quick_fit(frame, categorical=["ad"], batch_size=4096, epochs=1)
+    run = quick_fit(frame, categorical=["ad"], hidden=[300, 300], batch_size=4096, epochs=1)
     export = tmp_path / f"serving/{run.export(tmp_path)}"
     reader = tf.train.load_checkpoint(str(export / "variables/variables"))
     floats = [
         name for name, dtype in reader.get_variable_to_dtype_map().items() if dtype == tf.float32
     ]
-    assert sum(reader.get_tensor(name).size for name in floats) == run.model.count_params()
-    assert (export / "saved_model.pb").stat().st_size < 200_000
+    table = run.model.embedding.table.numpy()
+    assert sum(reader.get_tensor(name).size for name in floats) == table.size
+    constant_bytes = 4 * (run.model.count_params() - table.size)
+    assert 0 < (export / "saved_model.pb").stat().st_size - constant_bytes < constant_bytes
 
 
 def test_an_export_that_fails_its_check_is_not_published(small_run, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The served graph: raw columns in, click probabilities out."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from tfctr import schema
 from tfctr.calibration import Calibration
 from tfctr.export.examples import parse_examples
 from tfctr.features.encoding import Encoding
+from tfctr.features.graph import shapes_of
+
+_LARGEST_CONSTANT = 2**20
 
 
 def serving_module(
@@ -20,9 +24,14 @@ def serving_module(
     names = schema.input_names(columns)
     specs = [tf.TensorSpec([None], c.dtype, name) for c, name in zip(columns, names, strict=True)]
 
+    # The server works out at loading whatever depends on constants alone, such as batch norm.
+    constants = [(weight, weight.numpy()) for weight in model.weights if _is_small(weight)]
+
     def ctr(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
         values = {column.name: vector for column, vector in zip(columns, vectors, strict=True)}
-        logits = model(encoding.graph(values, _row_codes(vectors, names)), training=False)
+        inputs = encoding.graph(values, _row_codes(vectors, names))
+        with keras.StatelessScope(constants):
+            logits = model(inputs, training=False)
         return tf.sigmoid(tf.reshape(logits, [-1]) * calibration.scale + calibration.offset)
 
     score = tf.function(ctr, input_signature=[specs], autograph=False)
@@ -40,9 +49,13 @@ def serving_module(
     }
     # Tracking the Keras model itself would save its optimizer too.
     module = tf.Module()
-    module.weights = [weight.value for weight in model.weights]
+    module.weights = [weight.value for weight in model.weights if not _is_small(weight)]
     module.table = encoding.graph.table
     return module, signatures
+
+
+def _is_small(weight: keras.Variable) -> bool:
+    return weight.name != "table" and math.prod(weight.shape) <= _LARGEST_CONSTANT
 
 
 def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
@@ -52,7 +65,7 @@ def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> 
 def _row_codes(vectors: Sequence[tf.Tensor], names: Sequence[str]) -> tf.Tensor:
     """Each row's position in each input, after checking that all have length N or 1."""
     # The server doesn't check shapes. Stacking and reshaping fail unless every rank is 1.
-    shapes = tf.stack(list(map(tf.shape, vectors)), name="every_input_must_have_rank_1")
+    shapes = tf.stack(shapes_of(vectors), name="every_input_must_have_rank_1")
     lengths = tf.reshape(shapes, [len(names)], name="each_input_must_have_rank_1")
     rows = tf.reduce_max(lengths) * tf.minimum(tf.reduce_min(lengths), 1)
     fits = tf.logical_or(lengths == rows, lengths == 1)

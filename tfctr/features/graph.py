@@ -12,6 +12,7 @@ from tfctr.features.fields import PAIRED, Field, layout_of
 from tfctr.features.vocabulary import Vocabulary, unpack_pairs
 from tfctr.layers.embedding import Inputs
 from tfctr.schema import Column
+from tfctr.sparse import take
 
 _MAX_LOAD = 0.7
 _MAX_TOKEN_VALUE = 10.0
@@ -54,7 +55,7 @@ class EncodingGraph:
             elif encoding not in PAIRED:
                 flat = tf.concat([values[field.sources[0]] for field in fields], 0)
                 cells, _ = self._cells(fields, values, codes)
-                encoded = [quantities.encode(fields, tf.gather(flat, cells))]
+                encoded = [quantities.encode(fields, take(flat, cells))]
             else:
                 continue
             ids += [rows for rows, _ in encoded if rows is not None]
@@ -85,6 +86,7 @@ class EncodingGraph:
         flat = tf.concat(keys, 0)
         cells, ends = self._cells(fields, values, codes)
         owners = tf.searchsorted(ends, tf.range(tf.size(flat)), side="right")
+        # GatherNd has no GPU kernel for int32.
         return tf.transpose(tf.gather(self._rows(flat, fields, owners), cells))
 
     def _list(
@@ -101,11 +103,10 @@ class EncodingGraph:
         self, fields: Sequence[Field], values: Mapping[str, tf.Tensor], codes: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's position in the fields' joined vectors, and where each vector ends."""
-        names = [field.sources[0] for field in fields]
-        lengths = tf.concat([tf.shape(values[name]) for name in names], 0)
+        own = [list(self._columns).index(field.sources[0]) for field in fields]
+        lengths = tf.gather(tf.concat(shapes_of([values[name] for name in self._columns]), 0), own)
         ends = tf.cumsum(lengths)
-        own_codes = tf.gather(codes, [list(self._columns).index(name) for name in names])
-        return own_codes + (ends - lengths)[:, None], ends
+        return tf.gather(codes, own) + tf.expand_dims(ends - lengths, 1), ends
 
     def _rows(
         self, keys: tf.Tensor, fields: Sequence[Field], owners: tf.Tensor | None = None
@@ -114,7 +115,7 @@ class EncodingGraph:
 
         def of_field(numbers: Sequence[int]) -> tf.Tensor:
             constant = tf.constant(numbers, tf.int64)
-            return constant if owners is None else tf.gather(constant, owners)
+            return constant if owners is None else take(constant, owners)
 
         salted = tf.bitwise.bitwise_xor(keys, of_field([id_ops.salt(f.name) for f in fields]))
         own = tf.reshape(self.table.lookup(tf.reshape(salted, [-1])), tf.shape(salted))
@@ -122,6 +123,13 @@ class EncodingGraph:
         if any(field.rows > 1 and field.encoding != "rate" for field in fields):
             shared += keys % of_field([1 if f.encoding == "rate" else f.rows for f in fields])
         return tf.cast(tf.where(own < 0, shared, own), tf.int32)
+
+
+def shapes_of(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Their shapes, from one operation for each type."""
+    dtypes = dict.fromkeys(tensor.dtype for tensor in tensors)
+    shapes = {d: iter(tf.shape_n([t for t in tensors if t.dtype == d])) for d in dtypes}
+    return [next(shapes[tensor.dtype]) for tensor in tensors]
 
 
 def id_form(column: Column) -> tuple[str, bool]:

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.layers.embedding import FieldEmbedding, Inputs
 from tfctr.layers.mlp import derived_seed, flattened
 
 
@@ -42,17 +43,25 @@ def _pairwise_sum(vectors: tf.Tensor) -> tuple[tf.Tensor, Any]:
     return 0.5 * (tf.reduce_sum(tf.square(total), axis=1, keepdims=True) - squares), gradient
 
 
-def less_own_products(rows: tf.Tensor) -> tf.Tensor:
-    """Rows (w, v) as (w - ⟨v, v⟩ / 2, v), which is the form that `fm_sum` takes."""
-    halves = np.zeros([rows.shape[1]] * 2, np.float32)
+def rows_and_fm(
+    embedding: FieldEmbedding, inputs: Inputs, training: bool, dtype: tf.DType = tf.float32
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Rows that end in each field's v, and Σ w_i + Σ_{i<j} ⟨v_i, v_j⟩ of shape (batch, 1).
+
+    That is Σ (w_i - ‖v_i‖² / 2) + ‖Σ v_i‖² / 2. Training takes ‖v‖² / 2 off each distinct row's w.
+    """
+    halves = np.zeros([1 + embedding.embedding_dim] * 2, np.float32)
     halves[1:, 0] = 0.5
-    return rows - tf.matmul(tf.square(rows), halves)
-
-
-def fm_sum(rows: tf.Tensor) -> tf.Tensor:
-    """Σ w_i + Σ_{i<j} ⟨v_i, v_j⟩ in one pass over (batch, fields, 1 + dim). Returns (batch, 1)."""
-    weights, vectors = tf.split(field_sum(rows), [1, -1], axis=1)
-    return weights + 0.5 * tf.reduce_sum(tf.square(vectors), axis=1, keepdims=True)
+    if training:
+        rows = embedding.rows(inputs, True, dtype, lambda row: row - tf.square(row) @ halves)
+        total = field_sum(rows)
+        linear = total[:, :1]
+    else:
+        rows = embedding.rows(inputs)
+        total = field_sum(rows)
+        own = tf.square(flattened(rows)) @ np.tile(halves[:, :1], (rows.shape[1], 1))
+        linear = total[:, :1] - own
+    return rows, linear + tf.square(total) @ halves[:, :1]
 
 
 def field_sum(rows: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.interaction import fm_sum, less_own_products
+from tfctr.layers.interaction import rows_and_fm
 from tfctr.models.base import DeepModel
 
 
@@ -13,6 +13,5 @@ class DeepFM(DeepModel):
     """logit = y_FM + MLP(v_1 … v_m), both parts reading the same vectors."""
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        dtype = self.mlp.working_dtype(training)
-        rows = self.embedding.rows(inputs, training, dtype, less_own_products)
-        return self.bias + fm_sum(rows) + self.network_of_vectors(inputs, rows, training)
+        rows, fm = rows_and_fm(self.embedding, inputs, training, self.mlp.working_dtype(training))
+        return self.bias + fm + self.network_of_vectors(inputs, rows, training)

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.interaction import fm_sum, less_own_products
+from tfctr.layers.interaction import rows_and_fm
 from tfctr.models.base import ShallowModel
 
 
@@ -13,5 +13,4 @@ class FM(ShallowModel):
     """logit = w0 + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j"""
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        rows = self.embedding.rows(inputs, training, each=less_own_products)
-        return self.outside_table(inputs) + fm_sum(rows)
+        return self.outside_table(inputs) + rows_and_fm(self.embedding, inputs, training)[1]
