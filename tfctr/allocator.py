@@ -1,12 +1,13 @@
-"""Tunes the C library's memory allocator for training."""
+"""Tunes the C library's memory allocator for training and scoring."""
 
 import ctypes
 import functools
+import os
 import platform
 
 import pyarrow as pa
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8
 
 
 def reuse_freed_memory() -> None:
@@ -16,8 +17,14 @@ def reuse_freed_memory() -> None:
     fifth of a step.
     """
     if _has_glibc():
-        for option, mebibytes in (_MMAP_THRESHOLD, 32), (_TRIM_THRESHOLD, 128), (_TOP_PAD, 64):
+        for option, mebibytes in (_MMAP_THRESHOLD, 8), (_TRIM_THRESHOLD, 128), (_TOP_PAD, 64):
             ctypes.CDLL(None).mallopt(option, mebibytes * 2**20)
+
+
+def share_heaps() -> None:
+    """Has new threads share glibc's heaps, of which each would otherwise keep up to 64 MiB."""
+    if _has_glibc():
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, max((os.cpu_count() or 1) // 2, 1))
 
 
 def release_freed_memory() -> None:

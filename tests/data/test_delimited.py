@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.data.reading import read
-from tfctr.data.readers import open_log, part, streams
+from tfctr.data import prefetch
+from tfctr.data.readers import open_log, streams
 from tfctr.errors import InputError
 
 PLAIN = "label,city,price\n1,Köln,2.5\n0,NA,\n1,Oslo,7\n"
@@ -172,7 +173,7 @@ def test_reading_stays_a_few_blocks_ahead_of_a_slow_consumer():
             produced.append(number)
             yield number
 
-    results = part.map_ahead(str, blocks())
+    results = prefetch.map_ahead(str, blocks())
     assert next(results) == "0"
     time.sleep(0.05)
     assert len(produced) <= 5

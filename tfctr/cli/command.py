@@ -14,6 +14,8 @@ from typing import Any
 from tfctr.errors import TfctrError
 
 INTERRUPTED = 130
+# Keras imports these if it can, for extras that no command uses. They take a fifth of its time.
+_OPTIONAL_IMPORTS = ("matplotlib.pyplot", "scipy.signal", "sklearn")
 
 
 def new_parser(name: str, description: str, examples: str = "") -> argparse.ArgumentParser:
@@ -108,9 +110,13 @@ def _quick_imports() -> Iterator[None]:
     gc.disable()
     # It also holds the interpreter lock, which a reader needs briefly between calls into Arrow.
     sys.setswitchinterval(0.0002)
+    hidden = [name for name in _OPTIONAL_IMPORTS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
     finally:
+        for name in hidden:
+            del sys.modules[name]
         gc.freeze()
         gc.enable()
 

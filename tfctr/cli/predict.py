@@ -15,7 +15,7 @@ from tfctr.cli.command import (
     run_command,
 )
 
-_BATCHES_DURING_IMPORT = 16
+_BATCHES_DURING_IMPORT = 28
 EXAMPLES = """\
   tfctr-predict models/ctr new.csv --out scores.csv
   tfctr-predict models/ctr 'day/*.parquet' --keep request_id,ad --out scores.parquet
@@ -33,14 +33,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
+    from tfctr.allocator import share_heaps
     from tfctr.data.values import MISFIT
     from tfctr.data.writer import ScoreWriter
     from tfctr.progress import Progress
     from tfctr.training.record import Record
 
+    share_heaps()
     path = find_run(arguments)
+    record = Record.load(path)
     with importing_tensorflow():
-        record = Record.load(path)
         log = record.open(arguments.data, arguments.format, arguments.encoding)
         keep = list(dict.fromkeys(map(log.require, arguments.keep)))
         writer = ScoreWriter(arguments.out, log.files)

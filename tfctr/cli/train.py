@@ -23,8 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: argparse.Namespace) -> None:
+    from tfctr.allocator import share_heaps
     from tfctr.export.folder import ModelFolder
 
+    share_heaps()
     settings = _settings(arguments)
     if arguments.compare is not None:
         _compare(arguments, settings)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tfctr.config import Config
 from tfctr.data import values as cell_values
-from tfctr.data.cells import Batch, Cells
+from tfctr.data.cells import Batch, Cells, narrowed
 from tfctr.data.rowstore import Rows, join_rows, take_rows
 from tfctr.schema import Column
 
@@ -57,7 +57,7 @@ class Block:
             chosen = self.codes[name][rows]
             used = np.bincount(chosen, minlength=len(distinct)) > 0
             values[name] = distinct.take(np.flatnonzero(used))
-            codes[name] = (np.cumsum(used, dtype=np.int32) - 1)[chosen]
+            codes[name] = narrowed(np.cumsum(used) - 1, len(values[name])).take(chosen)
         return Block(values, codes, take_rows(self.targets, rows))
 
     @classmethod
@@ -92,7 +92,8 @@ def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
     encoded = array.dictionary_encode()
     distinct = encoded.dictionary
     is_number = pa.types.is_floating(distinct.type)
-    return distinct.to_numpy() if is_number else distinct, encoded.indices.to_numpy()
+    codes = narrowed(encoded.indices.to_numpy(), len(distinct))
+    return distinct.to_numpy() if is_number else distinct, codes
 
 
 def id_text(cells: Cells) -> pa.StringArray:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.cells import LIST_MARK, Cells
+from tfctr.data.cells import LIST_MARK, Cells, narrowed
 
 
 class UnsupportedTypeError(TypeError):
@@ -29,7 +29,7 @@ def to_cells(column: Any) -> Cells:
     if codes.null_count:
         codes = codes.cast(pa.int32()).fill_null(len(values))
         values = pa.concat_arrays([values, pa.array([""])])
-    return Cells(values, _narrow(codes.to_numpy(), len(values)))
+    return Cells(values, narrowed(codes.to_numpy(), len(values)))
 
 
 def repeated(text: str, rows: int) -> Cells:
@@ -40,7 +40,7 @@ def repeated(text: str, rows: int) -> Cells:
 def concatenate(columns: Sequence[Cells]) -> Cells:
     """The rows of these columns, one after another."""
     merged = pa.concat_arrays([column.values for column in columns]).dictionary_encode()
-    positions = _narrow(merged.indices.to_numpy(), len(merged.dictionary))
+    positions = narrowed(merged.indices.to_numpy(), len(merged.dictionary))
     pieces = np.split(positions, np.cumsum([len(column.values) for column in columns])[:-1])
     codes = [piece[column.codes] for piece, column in zip(pieces, columns, strict=True)]
     return Cells(merged.dictionary, np.concatenate(codes), columns[0].decimal_mark)
@@ -50,10 +50,6 @@ def join_runs(tokens: pa.Array, lengths: np.ndarray, separator: str) -> pa.Strin
     """Joins consecutive tokens into one string for each length."""
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     return pc.binary_join(pa.ListArray.from_arrays(offsets, tokens), separator)
-
-
-def _narrow(codes: np.ndarray, count: int) -> np.ndarray:
-    return codes.astype(np.uint8 if count <= 2**8 else np.uint16 if count <= 2**16 else np.int32)
 
 
 def _to_arrow(column: Any) -> pa.Array:

@@ -27,7 +27,7 @@ class Cells:
     def used(self) -> np.ndarray:
         """A mask of the values that belong to a row."""
         mask = np.zeros(len(self.values), bool)
-        mask[self.codes] = True
+        mask[self.codes.astype(np.intp)] = True
         return mask
 
     def text(self, row: int) -> str:
@@ -82,6 +82,11 @@ class Batch:
             row_numbers=self.row_numbers[rows],
             sources=self.sources and self.sources.take(rows),
         )
+
+
+def narrowed(codes: np.ndarray, count: int) -> np.ndarray:
+    """Positions among `count` values, in the smallest type that holds them."""
+    return codes.astype(np.uint8 if count <= 2**8 else np.uint16 if count <= 2**16 else np.int32)
 
 
 def quote(text: str) -> str:

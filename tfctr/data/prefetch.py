@@ -1,10 +1,15 @@
 """Overlaps the making of items with their use."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import collections
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+_THREADS = min(4, os.cpu_count() or 1)
+
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def prefetched(items: Iterable[Item]) -> Iterator[Item]:
@@ -15,3 +20,18 @@ def prefetched(items: Iterable[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = thread.submit(next, iterator, None)
             yield item
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, on threads that stay a fixed few items ahead however slow the consumer is."""
+    pending: collections.deque[Future[Result]] = collections.deque()
+    pool = ThreadPoolExecutor(_THREADS, "tfctr-ahead")
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -11,6 +11,7 @@ from tfctr.data.scratch import Scratch, Stored
 Rows = dict[str, np.ndarray]
 
 _WINDOW_ROWS = 131_072
+_FILLER_ROWS = 8192
 
 
 def take_rows(rows: Rows, chosen: np.ndarray | slice) -> Rows:
@@ -51,16 +52,19 @@ class RowStore:
     def shuffled(self, epoch: int, sizes: Iterable[int]) -> Iterator[Rows]:
         """One epoch in pieces of these sizes. Any excess is filled with rows of weight 0."""
         windows = self._windows(epoch)
-        first = waiting = next(windows)
-        filler = first | {"weights": np.zeros_like(first["weights"])}
+        waiting = next(windows)
+        filler = take_rows(waiting, np.arange(min(len(waiting["labels"]), _FILLER_ROWS)))
+        filler["weights"][:] = 0
         supply = itertools.chain(windows, itertools.repeat(filler))
         for size in sizes:
-            parts = [waiting]
-            while sum(len(part["labels"]) for part in parts) < size:
-                parts.append(next(supply))
-            waiting = join_rows(parts) if len(parts) > 1 else waiting
-            yield take_rows(waiting, slice(size))
+            parts = []
+            while size > len(waiting["labels"]):
+                parts.append(waiting)
+                size -= len(waiting["labels"])
+                waiting = next(supply)
+            parts.append(take_rows(waiting, slice(size)))
             waiting = take_rows(waiting, slice(size, None))
+            yield join_rows(parts) if len(parts) > 1 else parts[0]
 
     def _windows(self, epoch: int) -> Iterator[Rows]:
         random = np.random.default_rng([self._seed, epoch])
@@ -69,7 +73,8 @@ class RowStore:
         for turn in zip(*orders, strict=True):
             pairs = zip(self._blocks, turn, strict=True)
             window = join_rows([self._slice(block, part, count) for block, part in pairs])
-            yield take_rows(window, random.permutation(len(window["labels"])))
+            window = take_rows(window, random.permutation(len(window["labels"])))
+            yield window
 
     def _slice(self, block: dict[str, Stored], part: int, parts: int) -> Rows:
         rows = block["labels"].shape[0]

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfctr.config import Config
 from tfctr.data.blocks import Block
 from tfctr.data.counting import Counts, KeyCounter, most_frequent
+from tfctr.data.prefetch import map_ahead
 from tfctr.data.scratch import Scratch
 from tfctr.data.seen import SeenRows
 from tfctr.data.values import MISFIT
@@ -50,14 +51,21 @@ def take_census(
     counted = [c.name for c in columns if c.kind in ("categorical", *LIST_KINDS)]
     counters = {name: KeyCounter(scratch) for name in counted if name not in config.hash}
     census = Census({}, {}, {}, {column.name: 0.0 for column in columns}, SeenRows.for_rows(rows))
-    for block in blocks:
+
+    def tallied(block: Block) -> tuple[Block, dict[str, Counts], np.ndarray]:
         keys = value_keys(block, columns)
-        census.seen.add(row_hashes(block, keys))
+        tallies = {
+            name: (own, np.bincount(block.codes[name], minlength=len(own)))
+            for name, own in keys.items()
+        }
+        return block, tallies, row_hashes(block, keys)
+
+    for block, tallies, hashes in map_ahead(tallied, blocks):
+        census.seen.add(hashes)
         for column in columns:
             name, values = column.name, block.values[column.name]
-            counts = np.bincount(block.codes[name], minlength=len(values))
+            ids, counts = tallies[name]
             census.missing[name] += float(counts[is_missing(values)].sum() / rows)
-            ids = keys[name]
             if column.kind in LIST_KINDS:
                 ids, counts = _count_tokens(census, column, values, counts, config.max_tokens)
             elif column.dtype == "float64":

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from tfctr.data.blocks import Block
+from tfctr.data.prefetch import map_ahead
 from tfctr.data.rowstore import Rows
 from tfctr.features.fields import Field, layout_of
 from tfctr.features.graph import EncodingGraph
@@ -64,6 +66,11 @@ class Encoding:
         with tf.device("CPU"):
             inputs = self.graph(values, tf.constant(codes))
         return {name: np.asarray(tensor) for name, tensor in inputs.items()} | block.targets
+
+    def encode_each(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Rows]]:
+        """Each block beside its rows, encoded on several threads."""
+        _ = self.graph  # Built once, before the threads need it.
+        return map_ahead(lambda block: (block, self.encode(block)), blocks)
 
     def allocator(self) -> RowAllocator:
         """Hands out rows that this encoding doesn't use."""

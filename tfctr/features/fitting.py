@@ -118,8 +118,7 @@ def encode_and_name(encoding: Encoding, blocks: Iterable[Block]) -> Iterator[Row
     unnamed[encoding.names["row"].to_numpy()] = False
     columns = {column.name: column for column in encoding.columns}
     names = [encoding.names]
-    for block in blocks:
-        rows = encoding.encode(block)
+    for block, rows in encoding.encode_each(blocks):
         for field in encoding.fields:
             if field.name not in encoding.vocabularies:
                 continue

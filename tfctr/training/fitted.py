@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfctr.models  # noqa: F401  (registers the classes that .keras files name)
+from tfctr.allocator import release_freed_memory
 from tfctr.config import Config
 from tfctr.data.blocks import Block, read_targets
 from tfctr.data.cells import Batch
@@ -84,9 +85,12 @@ class Fitted:
             yield batch, block, rows | {"scores": self.score_encoded(rows)}
 
     def save(self, folder: Path) -> None:
+        (folder / "state").mkdir(exist_ok=True)
+        # Keras assembles its file in memory, so it goes before the others have taken any.
+        self.model.save(folder / "state" / "model.keras")
+        release_freed_memory()
         self.record.save(folder)
         self.encoding.save(folder / "state")
-        self.model.save(folder / "state" / "model.keras")
 
     @classmethod
     def load(

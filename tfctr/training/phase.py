@@ -24,7 +24,7 @@ from tfctr.training.fitted import scorer_of
 from tfctr.training.stepper import Stepper
 from tfctr.training.validation import Verdict, judge
 
-_CALL_ROWS = 131_072
+_CALL_ROWS = 65_536
 _AVERAGES_PER_EPOCH = 8
 # Smaller gains still make a new best, but don't keep a run going.
 _WORTHWHILE_GAIN = 5e-5

@@ -73,7 +73,8 @@ class Preparation:
         return self._with(*paired, single, config), allocator
 
     def as_given(self, encoding: Encoding, config: Config) -> Encoded:
-        return self._stored(encoding, map(encoding.encode, self._blocks("encoding")), config)
+        encoded = encoding.encode_each(self._blocks("encoding"))
+        return self._stored(encoding, (rows for _, rows in encoded), config)
 
     def _with(
         self, encoding: Encoding, rows: Iterable[Rows], single: Encoded, config: Config

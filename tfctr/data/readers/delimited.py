@@ -13,8 +13,9 @@ import pyarrow.csv
 from tfctr.data.canonical import to_cells
 from tfctr.data.cells import Batch, Cells, quote
 from tfctr.data.numbers import to_mask
+from tfctr.data.prefetch import map_ahead
 from tfctr.data.readers.header import SAMPLE_LINES, SEPARATORS, Header, find_header
-from tfctr.data.readers.part import MAX_ROW_CHARACTERS, Options, Part, check_width, map_ahead
+from tfctr.data.readers.part import MAX_ROW_CHARACTERS, Options, Part, check_width
 from tfctr.data.readers.quoting import Quoting
 from tfctr.data.readers.streams import first_text, text_blocks
 from tfctr.errors import InputError

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tfctr.data.canonical import is_list
 from tfctr.data.cells import Batch
-from tfctr.data.readers.part import Options, Part, batch_rows, map_ahead
+from tfctr.data.prefetch import map_ahead
+from tfctr.data.readers.part import Options, Part, batch_rows
 from tfctr.data.readers.streams import reading
 from tfctr.data.readers.tables import flatten_structs, pandas_index
 from tfctr.schema import Kind

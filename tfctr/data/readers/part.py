@@ -3,10 +3,8 @@
 import abc
 import collections
 import dataclasses
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +19,6 @@ MAX_ROW_CHARACTERS = 2**24
 
 _BATCH_ROWS = 49_152
 _BATCH_CELLS = 2**22
-_THREADS = min(4, os.cpu_count() or 1)
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,18 +101,3 @@ def fold(name: str) -> str:
 def batch_rows(columns: int) -> int:
     """How many rows of this width make a batch."""
     return min(_BATCH_ROWS, _BATCH_CELLS // max(columns, 1))
-
-
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on threads that stay a fixed few items ahead however slow the consumer is."""
-    pending: collections.deque[Future[Result]] = collections.deque()
-    pool = ThreadPoolExecutor(_THREADS, "tfctr-reader")
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > _THREADS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

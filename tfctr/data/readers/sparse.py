@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from tfctr.data.canonical import join_runs
 from tfctr.data.cells import Batch, quote
 from tfctr.data.numbers import DECIMAL, matches, to_mask
-from tfctr.data.readers.part import Options, Part, check_width, map_ahead
+from tfctr.data.prefetch import map_ahead
+from tfctr.data.readers.part import Options, Part, check_width
 from tfctr.data.readers.streams import text_blocks
 from tfctr.errors import InputError
 from tfctr.schema import Kind
