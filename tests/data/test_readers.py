@@ -218,6 +218,18 @@ def test_json_keys_may_come_late_and_change_type(tmp_path):
     }
 
 
+@pytest.mark.parametrize(("last", "text"), [(1.5, "1.5"), (np.nan, ""), (np.inf, "inf")])
+def test_json_as_python_writes_it_reads_like_strict_json(tmp_path, last, text):
+    rows = [{"id": 10**30, "note": "{", "ad": {"size": [1, 2]}}, {"id": 2, "price": last}]
+    (tmp_path / "a.jsonl").write_text("\n \n".join(map(json.dumps, rows)))
+    assert read(tmp_path / "a.jsonl") == {
+        "id": [str(10**30), "2"],
+        "note": ["{", ""],
+        "ad.size": ["1\x1f2", ""],
+        "price": ["", text],
+    }
+
+
 @pytest.mark.parametrize("line", ['{"a": 1', "[1]", '{"a": 1} {"a": 2}', "[" * 10**5], ids=range(4))
 def test_a_bad_json_line_is_named(tmp_path, line):
     (tmp_path / "a.jsonl").write_text(f'{{"a": 1}}\n\n{line}\n')

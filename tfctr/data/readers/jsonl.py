@@ -1,10 +1,12 @@
 """JSON Lines: one object on each line."""
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tfctr.data.cells import Batch, quote
@@ -14,22 +16,23 @@ from tfctr.errors import InputError
 from tfctr.schema import Kind
 
 # Parsed objects take many times the room of their text.
-_CHUNK_ROWS = 8192
+_CHUNK_ROWS = 4096
+_STRICT = msgspec.json.Decoder(dict)
 
 
 class JsonLinesFile(Part):
-    """Parsed by Python, as Arrow rounds long ids and refuses a column that changes type."""
+    """Parsed into Python objects, as Arrow rounds long ids and refuses a column that changes type."""
 
     omits_missing = True
 
     def __init__(self, path: Path, options: Options) -> None:
         self._path, self._encoding = path, options.encoding
-        keys: dict[str, None] = {}
+        keys: dict[str, Any] = {}
         self._lists: set[str] = set()
         # A key may first appear on the last line.
         for rows, _ in self._chunks():
-            for shape in dict.fromkeys(map(tuple, rows)):
-                keys |= dict.fromkeys(shape)
+            for row in rows:
+                keys.update(row)
             check_width(str(path), len(keys))
             self._lists.update(
                 key for row in rows[:100] for key, value in row.items() if type(value) is list
@@ -45,19 +48,29 @@ class JsonLinesFile(Part):
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         keys = [self._keys[name] for name in names]
         for rows, numbers in self._chunks():
-            columns = zip(*[tuple(map(row.get, keys)) for row in rows], strict=True)
+            columns = (list(map(dict.get, rows, itertools.repeat(key))) for key in keys)
             yield self._batch(dict(zip(names, columns, strict=True)), numbers)
 
     def _chunks(self) -> Iterator[tuple[list[dict[str, Any]], np.ndarray]]:
         first = 1
         for block in text_blocks(self._path, self._encoding):
             lines = block.split("\n")[:-1]
-            filled = [(number, line) for number, line in enumerate(lines, first) if line.strip()]
+            filled = list(map(bool, map(str.strip, lines)))
+            numbers = np.flatnonzero(filled) + first
             first += len(lines)
-            for start in range(0, len(filled), _CHUNK_ROWS):
-                chunk = filled[start : start + _CHUNK_ROWS]
-                rows = [self._parse(number, line) for number, line in chunk]
-                yield rows, np.array([number for number, _ in chunk])
+            lines = list(itertools.compress(lines, filled))
+            for start in range(0, len(lines), _CHUNK_ROWS):
+                chunk = slice(start, start + _CHUNK_ROWS)
+                yield self._rows(lines[chunk], numbers[chunk]), numbers[chunk]
+
+    def _rows(self, lines: list[str], numbers: np.ndarray) -> list[dict[str, Any]]:
+        is_flat = "".join(lines).count("{") == len(lines)
+        try:
+            rows = list(map(_STRICT.decode, lines))
+            return rows if is_flat else list(map(_flatten, rows))
+        except (msgspec.DecodeError, RecursionError):
+            # Python writes NaN and Infinity, which only its own, slower parser takes.
+            return list(map(self._parse, numbers, lines))
 
     def _parse(self, number: int, line: str) -> dict[str, Any]:
         try:
