@@ -1,9 +1,13 @@
 """The one form that every container is read into."""
 
+import copy
 import dataclasses
+import functools
 
 import numpy as np
 import pyarrow as pa
+
+from tfctr.data.numbers import Numbers, parse_numbers
 
 # Joins the items of a native list. Text does not hold it, and trimming leaves it alone.
 LIST_MARK = "\x1f"
@@ -24,6 +28,11 @@ class Cells:
     codes: np.ndarray
     decimal_mark: str = ""
 
+    @functools.cached_property
+    def numbers(self) -> Numbers:
+        """The values read as numbers. Stored cells keep this for the passes that follow."""
+        return parse_numbers(self.values, self.decimal_mark)
+
     def used(self) -> np.ndarray:
         """A mask of the values that belong to a row."""
         mask = np.zeros(len(self.values), bool)
@@ -36,7 +45,9 @@ class Cells:
 
     def take(self, rows: np.ndarray) -> "Cells":
         """The rows at these positions, or under this mask."""
-        return dataclasses.replace(self, codes=self.codes[rows])
+        taken = copy.copy(self)
+        object.__setattr__(taken, "codes", self.codes[rows])
+        return taken
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,6 +45,9 @@ class Numbers:
     ambiguous: np.ndarray
     damaged: np.ndarray
 
+    def where(self, mask: np.ndarray) -> "Numbers":
+        return Numbers(*(array[mask] for array in vars(self).values()))
+
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """A mask of the strings in which a regular expression is found."""

@@ -171,7 +171,7 @@ class Profile:
     def _test_numbers_and_times(self, seen: "_Seen") -> None:
         if self._first_date and not np.isnan(times.parse_dates(seen.filled())).any():
             return
-        numbers = parse_numbers(seen.text, seen.batch.cells[self.name].decimal_mark)
+        numbers = seen.batch.cells[self.name].numbers.where(seen.used)
         self._refute("number", seen, numbers.unreadable & ~numbers.ambiguous)
         self._refute("unambiguous", seen, numbers.ambiguous)
         self._refute("safe", seen, numbers.damaged)
@@ -196,7 +196,9 @@ class Profile:
         if self._hour_stamps:
             self._hour_stamps = not np.isnan(times.numbers_to_seconds(numbers, "YYMMDDHH")).any()
         if self._calendar_numbers:
-            self._calendar_numbers = bool(times.is_calendar_number(numbers).all())
+            # One number refutes most columns, and testing all is slow.
+            parts = numbers[:1], numbers
+            self._calendar_numbers = all(times.is_calendar_number(part).all() for part in parts)
 
     def _note_marks(self, text: pa.StringArray) -> None:
         # Searching the bytes at once is far quicker than searching each string.

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pandas as pd
 
 from tfctr import metrics
 
@@ -104,7 +103,8 @@ def gives_label_away(codes: np.ndarray, numbers: np.ndarray | None, labels: np.n
         if abs(metrics.auc(labels, ranks) - 0.5) > _GIVEAWAY_AUC - 0.5:
             return True
     # Each half of each class is scored by the other half's click rates.
-    half = pd.Series(labels).groupby(labels).cumcount().to_numpy() % 2
+    clicked = labels > 0
+    half = (np.where(clicked, np.cumsum(clicked), np.cumsum(~clicked)) - 1) % 2
     size = int(codes.max()) + 1
     cell = half * size + codes
     clicks = np.bincount(cell, labels, 2 * size).reshape(2, size)

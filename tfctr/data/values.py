@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.cells import LIST_MARK, Batch, Cells
-from tfctr.data.numbers import DECIMAL, EXACT_LIMIT, Numbers, is_missing, matches, parse_numbers
+from tfctr.data.cells import LIST_MARK, Batch
+from tfctr.data.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
 from tfctr.data.times import numbers_to_seconds, parse_dates
 from tfctr.errors import InputError
 from tfctr.schema import Column
@@ -36,7 +36,7 @@ def serving_values(batch: Batch, column: Column) -> pa.StringArray | np.ndarray:
         return cells.values
     if column.kind == "time":
         return _seconds(batch, column)
-    numbers = read_numbers(cells)
+    numbers = cells.numbers
     if column.kind == "categorical":
         misfit = numbers.unreadable | numbers.damaged | (abs(numbers.values) >= EXACT_LIMIT)
         return np.where(misfit, MISFIT, numbers.values)
@@ -48,7 +48,7 @@ def serving_values(batch: Batch, column: Column) -> pa.StringArray | np.ndarray:
 def labels(batch: Batch, name: str) -> np.ndarray:
     """Each row's label as float32 0 or 1."""
     cells = batch.cells[name]
-    values = read_numbers(cells).values
+    values = cells.numbers.values.copy()
     words = pc.ascii_lower(cells.values)
     for word, label in _LABEL_WORDS.items():
         values[matches(words, f"^{word}$")] = label
@@ -63,15 +63,11 @@ def labels(batch: Batch, name: str) -> np.ndarray:
 def sample_weights(batch: Batch, name: str) -> np.ndarray:
     """Each row's weight as float32."""
     cells = batch.cells[name]
-    numbers = read_numbers(cells)
+    numbers = cells.numbers
     _refuse(batch, name, numbers.ambiguous, AMBIGUOUS_NUMBER)
     fits = (numbers.values >= 0) & (numbers.values <= np.finfo(np.float32).max)
     _refuse(batch, name, ~fits, "but a weight must be a finite number, 0 or more. Correct the row")
     return np.where(fits, numbers.values, 0).astype(np.float32)[cells.codes]
-
-
-def read_numbers(cells: Cells) -> Numbers:
-    return parse_numbers(cells.values, cells.decimal_mark)
 
 
 def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
@@ -87,7 +83,7 @@ def _seconds(batch: Batch, column: Column) -> np.ndarray:
     cells = batch.cells[column.name]
     seconds = np.full(len(cells.values), np.nan)
     if column.time_format:
-        seconds = numbers_to_seconds(read_numbers(cells).values, column.time_format)
+        seconds = numbers_to_seconds(cells.numbers.values, column.time_format)
     rest = np.isnan(seconds)
     text = cells.values.filter(rest)
     seconds[rest] = parse_dates(text)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
-import tensorflow as tf
 
 from tfctr.config import Config
 from tfctr.data.blocks import Block
@@ -81,13 +80,14 @@ def _count_tokens(
 ) -> Counts:
     lists, counts = lists.take(np.flatnonzero(counts)), counts[counts > 0]
     longest = pc.max(pc.count_substring(lists, column.separator or " ")).as_py() + 1
-    tokens, values = id_ops.split_lists(id_ops.as_tensor(lists), column, min(longest, max_tokens))
+    width = min(longest, max_tokens)
+    tokens, places, values = id_ops.split_lists(id_ops.as_tensor(lists), column, width)
     owners, slots = np.nonzero(values)
     name = column.name
     census.widths[name] = max(census.widths.get(name, 1), int(slots.max(initial=0)) + 1)
     census.scales[name] = max(census.scales.get(name, 1.0), float(np.abs(values).max()))
-    used = tf.gather_nd(tokens, np.stack([owners, slots], axis=1))
-    return id_ops.id_keys(used, column.whole).numpy(), counts[owners]
+    keys = id_ops.id_keys(tokens, column.whole).numpy()
+    return keys[places.numpy()[owners, slots]], counts[owners]
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:

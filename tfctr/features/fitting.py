@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.config import Config
-from tfctr.data.blocks import Block
+from tfctr.data.blocks import Block, Values
 from tfctr.data.counting import Counts
 from tfctr.data.rowstore import Rows
 from tfctr.features import keys as id_ops
@@ -26,6 +27,7 @@ from tfctr.features.vocabulary import (
     with_bounded_waiting,
 )
 from tfctr.schema import Column
+from tfctr.sparse import take
 
 PLAIN_FEATURES = {"min_count": 2, "numeric_encoding": "bucket", "buckets": 16, "day_field": False}
 
@@ -126,16 +128,26 @@ def encode_and_name(encoding: Encoding, blocks: Iterable[Block]) -> Iterator[Row
             row_of, slot_of = np.nonzero(unnamed.take(ids))
             if not len(row_of):
                 continue
-            found, first = np.unique(ids[row_of, slot_of], return_index=True)
+            new = ids[row_of, slot_of]
+            first = np.flatnonzero(~pd.Index(new).duplicated())
+            found, codes = new[first], block.codes[field.name][row_of[first]]
             unnamed[found] = False
-            values = block.values[field.name].take(block.codes[field.name][row_of[first]])
+            values = block.values[field.name]
             if field.encoding == "list":
-                lists = id_ops.as_tensor(values)
-                tokens, _ = id_ops.split_lists(lists, columns[field.name], field.width)
-                values = tokens.numpy()[np.arange(len(found)), slot_of[first]]
+                values = _tokens_at(values, codes, slot_of[first], columns[field.name], field.width)
+            else:
+                values = values.take(codes)
             names.append(pa.table({"row": found, "value": _as_text(values)}))
         yield rows
     encoding.names = pa.concat_tables(names)
+
+
+def _tokens_at(
+    lists: Values, codes: np.ndarray, slots: np.ndarray, column: Column, width: int
+) -> np.ndarray:
+    owners, needed = pd.factorize(codes)
+    tokens, places, _ = id_ops.split_lists(id_ops.as_tensor(lists.take(needed)), column, width)
+    return take(tokens, places.numpy()[owners, slots]).numpy()
 
 
 def _as_text(values: np.ndarray) -> pa.StringArray:

@@ -93,8 +93,8 @@ class EncodingGraph:
         self, field: Field, values: Mapping[str, tf.Tensor], codes: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         column = self._columns[field.name]
-        tokens, scales = id_ops.split_lists(values[field.name], column, field.width)
-        rows = self._rows(id_ops.token_keys(tokens, column.whole), [field])
+        tokens, places, scales = id_ops.split_lists(values[field.name], column, field.width)
+        rows = tf.gather(self._rows(id_ops.id_keys(tokens, column.whole), [field]), places)
         scales = tf.clip_by_value(scales / field.scale, -_MAX_TOKEN_VALUE, _MAX_TOKEN_VALUE)
         chosen = tf.gather(codes, list(self._columns).index(field.name))
         return tf.gather(rows, chosen), tf.gather(scales, chosen)

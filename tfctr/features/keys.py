@@ -1,6 +1,7 @@
 """Graph operations that turn ids into 64-bit keys. They alone say which values are one id."""
 
 import hashlib
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tfctr.data.blocks import Values
 from tfctr.schema import Column
+from tfctr.sparse import take
 
 _TOKEN_VALUE = r"([-+]?(?:\d{1,9}(?:\.\d{0,15})?|\.\d{1,15}))\d*([eE][-+]?\d{1,2})?"
 
@@ -36,32 +38,40 @@ def id_keys(values: tf.Tensor, whole: bool) -> tf.Tensor:
     return tf.bitcast(tf.fingerprint(values), tf.int64)
 
 
-def split_lists(lists: tf.Tensor, column: Column, width: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The first `width` tokens of each list, padded with "", and their values: (lists, width).
+class Lists(NamedTuple):
+    """Split lists, cut or padded to one width. Padding is the token "" with the value 0.
 
-    Plain tokens share a total value of 1. An empty list is the one token "".
+    Attributes:
+        tokens: A vector, so that padding costs no work on strings.
+        places: (lists, width) positions in `tokens`.
+        values: (lists, width). Plain tokens share a total of 1. An empty list is the one token "".
     """
-    split = tf.raw_ops.StringSplitV2(input=lists, sep=column.separator or " ")
+
+    tokens: tf.Tensor
+    places: tf.Tensor
+    values: tf.Tensor
+
+
+def split_lists(lists: tf.Tensor, column: Column, width: int) -> Lists:
+    # The extra list ends the tokens with a "".
+    split = tf.raw_ops.StringSplitV2(input=tf.concat([lists, [""]], 0), sep=column.separator or " ")
     tokens = tf.strings.strip(split.values)
     kept = tf.squeeze(tf.where(tokens != ""), axis=1)
-    tokens = tf.RaggedTensor.from_value_rowids(
-        tf.gather(tokens, kept),
-        tf.gather(split.indices[:, 0], kept),
-        split.shape[0],
-        validate=False,
-    ).to_tensor("", shape=[None, width])
-    used = tf.cast(tf.logical_or(tokens != "", np.arange(width) == 0), tf.float32)
+    owners = tf.gather(split.indices[:, 0], kept)
+    bounds = tf.searchsorted(owners, tf.range(split.shape[0]))[:, None]
+    slots = bounds[:-1] + np.arange(width, dtype=np.int32)
+    filled = slots < bounds[1:]
+    kept = tf.concat([kept, [tf.size(tokens, tf.int64) - 1]], 0)
+    places = take(kept, tf.where(filled, slots, tf.size(kept) - 1))
+    used = tf.cast(tf.logical_or(filled, np.arange(width) == 0), tf.float32)
     if column.kind == "multi":
-        return tokens, used / tf.reduce_sum(used, axis=1, keepdims=True)
+        return Lists(tokens, places, used / tf.reduce_sum(used, axis=1, keepdims=True))
     pattern = f"(?s)^(.*):{_TOKEN_VALUE}$"
     has_value = tf.strings.regex_full_match(tokens, pattern)
     text = tf.where(has_value, tf.strings.regex_replace(tokens, pattern, r"\2\3"), "1")
     values = tf.clip_by_value(tf.strings.to_number(text, tf.float64), -1e30, 1e30)
-    return tf.strings.regex_replace(tokens, pattern, r"\1"), used * tf.cast(values, tf.float32)
-
-
-def token_keys(tokens: tf.Tensor, whole: bool) -> tf.Tensor:
-    return tf.reshape(id_keys(tf.reshape(tokens, [-1]), whole), [-1, tokens.shape[1]])
+    ids = tf.strings.regex_replace(tokens, pattern, r"\1")
+    return Lists(ids, places, used * take(tf.cast(values, tf.float32), places))
 
 
 def pair_keys(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -21,7 +21,7 @@ _STRICT = msgspec.json.Decoder(dict)
 
 
 class JsonLinesFile(Part):
-    """Parsed into Python objects, as Arrow rounds long ids and refuses a column that changes type."""
+    """Not parsed by Arrow, which rounds long ids and refuses a column that changes type."""
 
     omits_missing = True
 
