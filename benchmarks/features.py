@@ -1,4 +1,4 @@
-"""Each format, model and later step on one synthetic log, through Python, after a warm-up."""
+"""Each format, model and later step through Python, on small and large logs of three shapes."""
 
 import json
 import shutil
@@ -6,36 +6,45 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 import tfctr
+from benchmarks.criteo_like import draw_ids
 from benchmarks.harness import parse_arguments, print_table
 from tfctr.models import MODELS
 
-ROWS = 200_000
+SIZES = (5000, 500_000)
 ONE_EPOCH = {"search": False, "epochs": 1, "verbose": False}
 
 
 def main() -> None:
     work = parse_arguments(__doc__, ("all",)).work / "features"
-    shutil.rmtree(work, ignore_errors=True)
-    work.mkdir()
-    print_table(f"Seconds for {ROWS:,} rows of the demo log", ("Work", "Seconds"), rows(work))
+    # The first pass warms the process up.
+    _, *passes = (dict(timings(work, rows)) for rows in (SIZES[0], *SIZES))
+    table = ([name, *(f"{seconds[name]:.2f}" for seconds in passes)] for name in passes[0])
+    print_table("Seconds", ("Work", *(f"{rows:,} rows" for rows in SIZES)), table)
 
 
-def timed(name: str, work: Callable[..., object], *arguments: object, **more: object) -> list[str]:
+def timed(
+    name: str, work: Callable[..., object], *arguments: object, **more: object
+) -> tuple[str, float]:
     start = time.perf_counter()
     work(*arguments, **more)
-    return [name, f"{time.perf_counter() - start:.2f}"]
+    return name, time.perf_counter() - start
 
 
-def rows(work: Path) -> Iterator[list[str]]:
-    log, next_day = tfctr.demo_log(ROWS), tfctr.demo_log(ROWS, day=1)
+def timings(work: Path, rows: int) -> Iterator[tuple[str, float]]:
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    log, next_day = tfctr.demo_log(rows), tfctr.demo_log(rows, day=1)
     run = tfctr.fit(log, **ONE_EPOCH)
-    run.report(work / "report.html")
     for model in MODELS:
         yield timed(f"fit, one epoch: {model}", tfctr.fit, log, model=model, **ONE_EPOCH)
+    yield timed("fit with a history of 50 ids", tfctr.fit, with_history(log), **ONE_EPOCH)
+    yield timed("fit with 100 more numbers", tfctr.fit, with_numbers(log), **ONE_EPOCH)
+    yield timed("fit with the search", tfctr.fit, log, verbose=False)
     yield timed("warm start, one epoch", tfctr.fit, next_day, warm_start=run, verbose=False)
     yield timed("predict: 1 row", run.predict, log[:1])
     yield timed("predict: DataFrame", run.predict, log)
@@ -46,6 +55,17 @@ def rows(work: Path) -> Iterator[list[str]]:
     yield timed("export", run.export, work / "model")
     yield timed("export through the gate", run.export, work / "model")
     yield timed("load", tfctr.load, work / "model")
+
+
+def with_history(log: pd.DataFrame) -> pd.DataFrame:
+    items = draw_ids(np.random.default_rng(0), 200_000, len(log) * 50).reshape(-1, 50)
+    lists = ["|".join(map(str, row[: 1 + at % 50])) for at, row in enumerate(items.tolist())]
+    return log.assign(history=lists)
+
+
+def with_numbers(log: pd.DataFrame) -> pd.DataFrame:
+    numbers = np.random.default_rng(0).normal(size=(len(log), 100)).round(4)
+    return log.join(pd.DataFrame(numbers).add_prefix("x"))
 
 
 def written(log: pd.DataFrame, work: Path) -> list[Path]:

@@ -26,6 +26,7 @@ SMALL = {"dim": 8, "hidden": [128] * 2, "batch": 4096}
 SMALL_BATCH = SMALL | {"batch": 256}
 COLUMNS = {"ids": criteo_like.IDS, "numbers": criteo_like.COUNTS}
 _STEPS_A_ROUND = 16
+_OWN_ROWS = 2**18
 
 
 def main() -> None:
@@ -38,7 +39,8 @@ def main() -> None:
             "tfctr",
             *PEERS,
             "× fastest",
-            "matmul limit",
+            "float32 limit",
+            "bfloat16 limit",
             "Keras fit",
             "10× table",
         )
@@ -76,13 +78,13 @@ def own_task(work: Path, task: str, **job: Any) -> Any:
 
 
 def step_rows(work: Path) -> Iterator[list[str]]:
-    steps = criteo_like.write_steps(work / "steps.npz", 2**17)
-    larger = criteo_like.write_steps(work / "steps-10x.npz", 2**17, scale=10)
+    steps = criteo_like.write_steps(work / "steps.npz", _OWN_ROWS)
+    larger = criteo_like.write_steps(work / "steps-10x.npz", _OWN_ROWS, scale=10)
     for network in WIDE, SMALL, SMALL_BATCH:
         job = network | {"steps": steps, "rows": _STEPS_A_ROUND * network["batch"]}
         peers = [peer(name, work, "steps", **job).result for name in PEERS]
-        own, limit, fit, large = own_task(work, "steps", **job | {"rows": 2**17, "larger": larger})
-        rates = [f"{rate:,.0f}" for rate in (own, *peers, limit, fit, large)]
+        own, *others = own_task(work, "steps", **job | {"rows": _OWN_ROWS, "larger": larger})
+        rates = [f"{rate:,.0f}" for rate in (own, *peers, *others)]
         yield [title(network), *rates[:4], f"{own / max(peers):.1f}", *rates[4:]]
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-_IDS_PER_PART = 32_768
-_USUAL_BATCH = 4096
+_FEW_IDS = 40_000
+_SLOTS_PER_PART = 8
 
 
 def on_cpu() -> bool:
@@ -48,15 +48,20 @@ def spread(rows: tf.Tensor, positions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def distinct_ids(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The ids of (batch, slots) with few repeats, and each one's position among them, flattened.
+    """The ids of (batch, slots) with few repeats, and each one's place among them, flattened."""
 
-    A few slots at a time fit the processor's cache, and the parts run side by side.
-    """
-    slots = ids.shape[1]
-    width = max(_IDS_PER_PART // (ids.shape[0] or _USUAL_BATCH), 1)
-    if width >= slots:
+    def at_once() -> tuple[tf.Tensor, tf.Tensor]:
         return tuple(tf.unique(tf.reshape(ids, [-1])))
-    widths = [min(width, slots - start) for start in range(0, slots, width)]
+
+    if ids.shape[1] <= _SLOTS_PER_PART:
+        return at_once()
+    return tf.cond(tf.size(ids) <= _FEW_IDS, at_once, lambda: _distinct_in_parts(ids))
+
+
+def _distinct_in_parts(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A few slots at a time fit the processor's cache, and the parts run side by side."""
+    slots = ids.shape[1]
+    widths = [min(_SLOTS_PER_PART, slots - start) for start in range(0, slots, _SLOTS_PER_PART)]
     found, positions, count = [], [], 0
     for part in tf.split(tf.transpose(ids), widths):
         own, own_positions = tf.unique(tf.reshape(part, [-1]))

@@ -28,6 +28,10 @@ def steps(job):
     ids, sizes, labels = common.step_rows(job)
     model = build(job, sizes)
     batches = tf.data.Dataset.from_tensor_slices((ids, labels)).batch(job.batch).cache()
+    # As in tfctr's own datasets: the tuner can hold up the end of an epoch.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    batches = batches.with_options(options)
     return common.rows_per_second(lambda: model.fit(batches, verbose=0), job.rows)
 
 

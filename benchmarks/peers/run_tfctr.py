@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfctr
 from benchmarks.cpp_runtime import CppSession
 from benchmarks.peers import common
+from tfctr.features.encoder import without_autotuning
 from tfctr.layout import Layout
 from tfctr.training.cluster import default_cluster
 from tfctr.training.stepper import Stepper
@@ -32,7 +33,8 @@ def build(job):
 
 def steps(job):
     larger = common.Job(**vars(job) | {"steps": job.larger})
-    rivals = [own_loop(job), matmul(job), keras_fit(job), own_loop(larger)]
+    limits = [matmul(job, dtype) for dtype in (tf.float32, tf.bfloat16)]
+    rivals = [own_loop(job), *limits, keras_fit(job), own_loop(larger)]
     return common.rates(rivals, job.rows)
 
 
@@ -46,14 +48,15 @@ def own_loop(job):
 def keras_fit(job):
     model, inputs, labels = build(job)
     batches = tf.data.Dataset.from_tensor_slices((inputs, labels[:, None])).batch(job.batch).cache()
+    batches = without_autotuning(batches)
     return lambda: model.fit(batches, verbose=0, shuffle=False)
 
 
-def matmul(job):
-    """The three products of each hidden layer in a step, in float32, and nothing else."""
+def matmul(job, dtype):
+    """The three products of each hidden layer in a step, and nothing else."""
     widths = [len(np.load(job.steps)["sizes"]) * job.dim, *job.hidden]
     operands = [
-        [tf.random.normal(shape) for shape in ((job.batch, m), (m, n), (job.batch, n))]
+        [tf.random.normal(shape, dtype=dtype) for shape in ((job.batch, m), (m, n), (job.batch, n))]
         for m, n in itertools.pairwise(widths)
     ]
 

@@ -75,6 +75,11 @@ def already_served(values: list, column: Column) -> list | None:
     if column.dtype == "string":
         if column.kind == "weighted":
             return None
+        # The space is the only printable character that trimming removes.
+        if len(values) > 1 and set(map(type, values)) == {str}:
+            joined = "".join(values)
+            if joined.isprintable() and " " not in joined:
+                return values
         for value in values:
             if type(value) is str and value.isprintable() and value == value.strip():
                 feed.append(value)

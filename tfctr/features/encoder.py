@@ -21,6 +21,13 @@ from tfctr.progress import Progress
 from tfctr.schema import Column
 
 
+def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The tuner has nothing to tune here, and can hold up the end of an epoch for a second."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 class FeatureEncoder:
     """Turns raw rows into `{"ids", "values"}`, the inputs of every tfctr model.
 
@@ -91,7 +98,7 @@ class FeatureEncoder:
 
         seeds = tf.data.Dataset.random(self.config.seed, rerandomize_each_iteration=True).take(1)
         steps = tf.data.experimental.assert_cardinality(-(-count // batch_size))
-        return seeds.flat_map(epoch).apply(steps).prefetch(2)
+        return without_autotuning(seeds.flat_map(epoch).apply(steps).prefetch(2))
 
     def _rows(self, data: Any, labelled: bool) -> Rows:
         names = [column.name for column in self.columns]
