@@ -50,3 +50,13 @@ print(sorted({{"tensorflow", "keras", "pandas", "numpy"}} & set(sys.modules)))
     lines = python(code).splitlines()
     assert lines[0].startswith(f"usage: tfctr-{command}")
     assert lines[-1] == "[]"
+
+
+def test_commands_skip_the_imports_that_keras_can_do_without():
+    code = """
+import sys, tfctr.cli.command
+tfctr.cli.command.import_tensorflow()
+print(sorted({"keras", "matplotlib.pyplot", "scipy.signal", "sklearn"} & set(sys.modules)))
+import matplotlib.pyplot
+"""
+    assert python(code).strip() == "['keras']"

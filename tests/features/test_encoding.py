@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import chain
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,13 @@ from hypothesis import strategies as st
 from tests.helpers import quick_fit, simple_log
 from tfctr import FeatureEncoder, InputError, metrics
 from tfctr.config import Config
+from tfctr.data import rowstore
 from tfctr.data.counting import KeyCounter, most_frequent
 from tfctr.data.rowstore import RowStore, join_rows
 from tfctr.data.scratch import Scratch
+from tfctr.features.keys import split_lists
 from tfctr.features.pairs import add_pairs
+from tfctr.schema import Column
 
 
 def encoder_of(columns, **settings):
@@ -77,6 +81,18 @@ def test_a_list_is_the_mean_of_its_first_tokens():
     inputs = encoder.encode({"g": ["a|b|c|d", "b| a", ""]})
     np.testing.assert_allclose(inputs["values"], [[1 / 3] * 3, [0.5, 0.5, 0], [1, 0, 0]])
     assert inputs["ids"][1, :2].tolist() == inputs["ids"][0, 1::-1].tolist()
+
+
+@settings(max_examples=60)
+@given(st.lists(st.text("ab| ", max_size=9), max_size=5), st.integers(1, 4))
+def test_lists_split_as_python_splits_them(lists, width):
+    column = Column("x", "multi", "string", separator="|")
+    tokens, places, values = split_lists(tf.constant(lists, tf.string), column, width)
+    for text, own, shares in zip(lists, tokens.numpy()[places], values.numpy(), strict=True):
+        expected = [token.strip() for token in text.split("|") if token.strip()][:width] or [""]
+        padding = width - len(expected)
+        assert [token.decode() for token in own] == expected + [""] * padding
+        np.testing.assert_allclose(shares, [1 / len(expected)] * len(expected) + [0] * padding)
 
 
 def test_a_time_gives_its_hour_and_weekday():
@@ -150,6 +166,18 @@ def test_counting_on_disk_equals_counting_in_memory(batches):
         counter.add(np.array(keys, np.int64), np.ones(len(keys), np.int64))
     keys, counts = most_frequent({"a": counter}, 10**6, {})["a"]
     assert dict(zip(keys.tolist(), counts.tolist(), strict=True)) == Counter(chain(*batches))
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 300), st.lists(st.integers(1, 200), max_size=5))
+def test_pieces_of_any_size_hold_each_row_once_and_then_weightless_ones(rows, sizes):
+    block = {"labels": np.arange(rows), "weights": np.ones(rows)}
+    with mock.patch.object(rowstore, "_WINDOW_ROWS", 64):
+        pieces = list(rowstore.RowStore([block], seed=0).shuffled(0, [*sizes, rows]))
+    assert [len(piece["labels"]) for piece in pieces] == [*sizes, rows]
+    epoch = rowstore.join_rows(pieces)
+    assert sorted(epoch["labels"][:rows]) == list(range(rows))
+    assert epoch["weights"].tolist() == [1] * rows + [0] * sum(sizes)
 
 
 def test_a_sorted_log_is_shuffled_as_a_whole():

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfctr.config import Config
 from tfctr.data.blocks import Block, id_text, read_targets
+from tfctr.data.canonical import join_runs
 from tfctr.data.cells import Batch
 from tfctr.data.prefetch import prefetched
 from tfctr.data.profile import Profile
@@ -55,7 +56,8 @@ class Spool:
                 self._note_positions(batch)
                 if not log.files:
                     for cells in batch.cells.values():
-                        digest.update("\0".join(cells.values.to_pylist()).encode())
+                        (joined,) = join_runs(cells.values, np.array([len(cells.values)]), "\0")
+                        digest.update(joined.as_buffer())
                         digest.update(cells.codes.tobytes())
                 self._stored.append(self._scratch.put_object(batch))
                 bar.update(len(batch))
