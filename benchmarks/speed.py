@@ -1,10 +1,13 @@
 """tfctr beside DeepCTR, FuxiCTR and torch-rechub, each installed in its own environment."""
 
+import dataclasses
+import functools
 import gzip
+import itertools
 import json
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,7 @@ WIDE = {"dim": 10, "hidden": [400] * 3, "batch": 4096}
 SMALL = {"dim": 8, "hidden": [128] * 2, "batch": 4096}
 SMALL_BATCH = SMALL | {"batch": 256}
 COLUMNS = {"ids": criteo_like.IDS, "numbers": criteo_like.COUNTS}
+_ROUNDS = 3
 _STEPS_A_ROUND = 16
 _OWN_ROWS = 2**18
 
@@ -59,7 +63,7 @@ def main() -> None:
             "Scoring 2M raw rows (after `command`)", headings[1:4], predict_rows(work, files)
         )
     if "export" in parts:
-        headings = ("Request", "tfctr", "DeepCTR", "Ratio")
+        headings = ("Request", "tfctr", "DeepCTR", "Ratio", "No model")
         print_table("SavedModels, median ms (after `command`)", headings, export_rows(work, files))
     if "demo" in parts:
         print(f"\ntfctr-train --demo: {train(work / 'demo', '--demo')[0].seconds:.1f} s")
@@ -96,6 +100,20 @@ def unpacked(files: Mapping[str, Path], work: Path) -> dict[str, Path]:
     return plain
 
 
+def in_turns(own: Callable[[], Measured], other: Callable[[str], Measured]) -> dict[str, Measured]:
+    """Each library's median run. Taking turns evens out a noisy machine."""
+    rivals = {"tfctr": own} | {name: functools.partial(other, name) for name in PEERS}
+    runs = {name: [run()] for name, run in rivals.items()}
+    fastest = min(runs[name][0].seconds for name in PEERS)
+    for _, name in itertools.product(range(_ROUNDS - 1), rivals):
+        # A peer that takes twice the fastest one's time is not worth repeating.
+        if name == "tfctr" or runs[name][0].seconds < 2 * fastest:
+            runs[name].append(rivals[name]())
+    return {
+        name: sorted(done, key=lambda m: m.seconds)[len(done) // 2] for name, done in runs.items()
+    }
+
+
 def costs(measured: Measured) -> list[str]:
     return [f"{measured.seconds:.1f}", f"{measured.peak_gib:.2f}"]
 
@@ -103,22 +121,26 @@ def costs(measured: Measured) -> list[str]:
 def command_rows(
     work: Path, files: Mapping[str, Path], network: Mapping[str, Any]
 ) -> Iterator[list[str]]:
-    measured, results = train(
-        work / "speed", files["train"], "--valid", files["valid"], "--test", files["test"],
-        "--no-search", "--epochs=1", f"--batch-size={network['batch']}",
-        f"--embedding-dim={network['dim']}", f"--hidden={','.join(map(str, network['hidden']))}",
-    )  # fmt: skip
-    yield [title(network), "tfctr", *costs(measured), f"{results['test']['auc']:.4f}"]
-    for name in PEERS:
-        measured = peer(name, work, "script", **files, **network, **COLUMNS)
+    def own() -> Measured:
+        measured, results = train(
+            work / "speed", files["train"], "--valid", files["valid"], "--test", files["test"],
+            "--no-search", "--epochs=1", f"--batch-size={network['batch']}",
+            f"--embedding-dim={network['dim']}",
+            f"--hidden={','.join(map(str, network['hidden']))}",
+        )  # fmt: skip
+        return dataclasses.replace(measured, output=json.dumps(results["test"]))
+
+    runs = in_turns(own, lambda name: peer(name, work, "script", **files, **network, **COLUMNS))
+    for name, measured in runs.items():
         yield [title(network), name, *costs(measured), f"{measured.result['auc']:.4f}"]
 
 
 def predict_rows(work: Path, files: Mapping[str, Path]) -> Iterator[list[str]]:
-    scores = work / "scores.csv"
-    yield ["tfctr", *costs(tfctr("predict", work / "speed", files["train"], "--out", scores))]
-    for name in PEERS:
-        yield [name, *costs(peer(name, work, "predict", **files, **SMALL, **COLUMNS))]
+    runs = in_turns(
+        lambda: tfctr("predict", work / "speed", files["train"], "--out", work / "scores.csv"),
+        lambda name: peer(name, work, "predict", **files, **SMALL, **COLUMNS),
+    )
+    return ([name, *costs(measured)] for name, measured in runs.items())
 
 
 def export_rows(work: Path, files: Mapping[str, Path]) -> Iterator[list[str]]:
@@ -127,8 +149,8 @@ def export_rows(work: Path, files: Mapping[str, Path]) -> Iterator[list[str]]:
     peer("DeepCTR", work, "export", **SMALL, **COLUMNS, sizes=sizes)
     exports = [work / "speed/serving/1", work / "DeepCTR/export"]
     timed = own_task(work, "exports", exports=exports, test=files["test"], **COLUMNS)
-    for request, (own, other) in timed.items():
-        yield [request, f"{own:.3f}", f"{other:.3f}", f"{other / own:.1f}"]
+    for request, (own, other, floor) in timed.items():
+        yield [request, f"{own:.3f}", f"{other:.3f}", f"{other / own:.1f}", f"{floor:.3f}"]
 
 
 if __name__ == "__main__":

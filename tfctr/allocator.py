@@ -1,4 +1,4 @@
-"""Tunes the C library's memory allocator for training and scoring."""
+"""Tunes the C library's memory allocator for training."""
 
 import ctypes
 import functools

@@ -81,7 +81,8 @@ def exports(job):
     columns |= {name: frame[name].fillna(0).to_numpy(float) for name in job.numbers}
     users = list(columns)[::2]
     requests = {"1 row": (1, ()), "100 rows": (100, ()), "1 user × 500 candidates": (500, users)}
-    models = [(CppSession(folder), _signature(folder)) for folder in job.exports]
+    folders = [*job.exports, _export_without_model(job)]
+    models = [(CppSession(folder), _signature(folder)) for folder in folders]
 
     def call(session, signature, start, rows, shared):
         feeds = {
@@ -100,6 +101,16 @@ def exports(job):
                 taken.extend(timeit.timeit(run, number=1) for run in calls)
         medians[request] = (1000 * np.median(seconds, axis=1)).tolist()
     return medians
+
+
+def _export_without_model(job):
+    """Takes the same inputs and returns one of them, to show what the runtime alone costs."""
+    dtypes = dict.fromkeys(job.numbers, tf.float64) | dict.fromkeys(job.ids, tf.string)
+    specs = [tf.TensorSpec([None], dtype, name) for name, dtype in dtypes.items()]
+    first = tf.function(lambda *inputs: {"first": inputs[0]}, autograph=False)
+    folder = str(job.folder / "no-model")
+    tf.saved_model.save(tf.Module(), folder, first.get_concrete_function(*specs))
+    return folder
 
 
 def _signature(folder):

@@ -33,13 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from tfctr.allocator import share_heaps
     from tfctr.data.values import MISFIT
     from tfctr.data.writer import ScoreWriter
     from tfctr.progress import Progress
     from tfctr.training.record import Record
 
-    share_heaps()
     path = find_run(arguments)
     record = Record.load(path)
     with importing_tensorflow():
