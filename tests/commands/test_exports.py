@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,7 +84,7 @@ def test_awkward_column_names(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("column", "model"), [("ad", "pnn"), ("x", "deepfm"), ("x", "fm")])
+@pytest.mark.parametrize(("column", "model"), [("ad", "pnn"), *(("x", name) for name in MODELS)])
 def test_one_column_is_enough(column, model, tmp_path):
     frame = simple_log(500)[[column, "label"]]
     run = quick_fit(frame, model=model, numeric_encoding="dense", epochs=1)
@@ -91,6 +92,22 @@ def test_one_column_is_enough(column, model, tmp_path):
     np.testing.assert_allclose(
         served(export, {column: frame[column].tolist()}), run.predict(frame), atol=1e-5
     )
+
+
+def test_a_model_of_keras_own_layers_exports_with_small_and_large_weights(log, tmp_path):
+    def own_model(layout):
+        inputs, kinds = tfctr.layers.model_inputs(layout), keras.layers
+        x = kinds.Flatten()(kinds.Embedding(2**19 + 1, 2)(inputs["ids"]))
+        x = kinds.Dropout(0.1)(kinds.BatchNormalization()(kinds.Dense(8, "relu")(x)))
+        return keras.Model(inputs, kinds.Dense(1)(x))
+
+    run = quick_fit(log[:2000], model=own_model, epochs=1)
+    export = tmp_path / f"serving/{run.export(tmp_path)}"
+    frame = hard_rows(columns_of(export))
+    scores = served(export, served_form(frame, columns_of(export)))
+    np.testing.assert_allclose(scores, run.predict(frame), atol=1e-5)
+    assert scores.std() > 1e-5
+    assert (export / "saved_model.pb").stat().st_size < 2**20
 
 
 def test_each_weight_is_stored_once_and_ids_stay_out_of_the_graph(tmp_path):

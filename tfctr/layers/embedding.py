@@ -115,9 +115,8 @@ class FieldEmbedding(_LayoutLayer):
         # keras.ops.take would copy the whole table after each sparse update.
         table = self.table.value
         if not (training and sparse.on_cpu() and ids.shape[1]):
-            return self._by_row(
-                tf.cast(each(sparse.take(table, tf.reshape(ids, [-1]))), dtype), ids
-            )
+            rows = each(sparse.take(table, tf.reshape(ids, [-1])))
+            return self._by_row(tf.cast(rows, dtype), ids)
         # Most of a batch's ids are repeats, so most work is done on far fewer rows.
         distinct, positions = sparse.distinct_ids(ids)
         rows = sparse.spread(each(sparse.take(table, distinct)), positions, dtype)
