@@ -61,8 +61,11 @@ def split_lists(lists: tf.Tensor, column: Column, width: int) -> Lists:
     bounds = tf.searchsorted(owners, tf.range(split.shape[0]))[:, None]
     slots = bounds[:-1] + np.arange(width, dtype=np.int32)
     filled = slots < bounds[1:]
-    kept = tf.concat([kept, [tf.size(tokens, tf.int64) - 1]], 0)
-    places = take(kept, tf.where(filled, slots, tf.size(kept) - 1))
+    # Tokens past the width cost no further work.
+    kept = take(kept, tf.boolean_mask(slots, filled))
+    tokens = take(tokens, tf.concat([kept, [tf.size(tokens, tf.int64) - 1]], 0))
+    counted = tf.cumsum(tf.reshape(tf.cast(filled, tf.int32), [-1]), exclusive=True)
+    places = tf.where(filled, tf.reshape(counted, [-1, width]), tf.size(kept))
     used = tf.cast(tf.logical_or(filled, np.arange(width) == 0), tf.float32)
     if column.kind == "multi":
         return Lists(tokens, places, used / tf.reduce_sum(used, axis=1, keepdims=True))
