@@ -23,10 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: argparse.Namespace) -> None:
-    from tfctr.allocator import share_heaps
     from tfctr.export.folder import ModelFolder
 
-    share_heaps()
     settings = _settings(arguments)
     if arguments.compare is not None:
         _compare(arguments, settings)
@@ -88,6 +86,7 @@ def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
 
 
 def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    from tfctr.allocator import share_heaps
     from tfctr.data.clicklog import AlreadyConsumedError
     from tfctr.progress import Progress
     from tfctr.training.checkpoints import clear_checkpoints
@@ -95,6 +94,7 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
     from tfctr.training.record import Record
     from tfctr.training.workers import worker_role
 
+    share_heaps()
     workers, is_chief = worker_role()
     progress = Progress(is_chief and not arguments.quiet)
     if workers > 1:

@@ -45,6 +45,7 @@ class Cells:
 
     def take(self, rows: np.ndarray) -> "Cells":
         """The rows at these positions, or under this mask."""
+        # Unlike `dataclasses.replace`, a copy keeps the parsed numbers.
         taken = copy.copy(self)
         object.__setattr__(taken, "codes", self.codes[rows])
         return taken

@@ -73,6 +73,7 @@ class RowStore:
         for turn in zip(*orders, strict=True):
             pairs = zip(self._blocks, turn, strict=True)
             window = join_rows([self._slice(block, part, count) for block, part in pairs])
+            # Rebinding frees the unshuffled copy while the window is in use.
             window = take_rows(window, random.permutation(len(window["labels"])))
             yield window
 

@@ -24,8 +24,6 @@ class CTRModel(keras.Model):
         seed: Makes the first weights and the dropout repeatable.
     """
 
-    joined_embedding = False
-
     def __init__(
         self,
         layout: Layout,
@@ -37,9 +35,7 @@ class CTRModel(keras.Model):
         super().__init__(**kwargs)
         self.layout = Layout.of(layout)
         self.seed = seed
-        self.embedding = FieldEmbedding(
-            self.layout, embedding_dim, init_scale, self.joined_embedding, seed
-        )
+        self.embedding = FieldEmbedding(self.layout, embedding_dim, init_scale, seed=seed)
         self.dense_features = DenseFeatures(self.layout)
         self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
 

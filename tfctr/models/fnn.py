@@ -14,8 +14,6 @@ from tfctr.models.fm import FM
 class FNN(DeepModel):
     """logit = MLP(z), where z = (w0, w_1, v_1 … w_m, v_m). There is no FM term in the output."""
 
-    joined_embedding = True
-
     @classmethod
     def from_fm(cls, fm: FM, **kwargs: Any) -> "FNN":
         """An FNN whose w0, w and v are copies of a trained FM's. It takes `FNN`'s arguments."""
