@@ -8,6 +8,7 @@ from tests.helpers import ROOT, python
 
 LEVELS = [
     {"errors", "schema", "layout", "metrics", "allocator", "progress", "sparse"},
+    {"locations"},
     {"config", "calibration"},
     {"data"},
     {"layers", "optimizers"},

@@ -14,6 +14,7 @@ from tfctr.data.clicklog import open_labelled
 from tfctr.export.folder import ModelFolder
 from tfctr.features import FeatureEncoder
 from tfctr.features.embeddings import embedding_frame
+from tfctr.locations import local_path
 from tfctr.publishing import publish
 from tfctr.report.page import render_report
 from tfctr.report.text import summary_text
@@ -103,7 +104,7 @@ class Run:
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `export` puts in runs/N/report.html."""
-        Path(path).write_text(render_report(self.metrics), encoding="utf-8")
+        local_path(path).write_text(render_report(self.metrics), encoding="utf-8")
 
     def __repr__(self) -> str:
         return summary_text(self.metrics)

@@ -14,6 +14,7 @@ from tfctr.cli.command import (
     new_parser,
     run_command,
 )
+from tfctr.locations import local_path
 
 _BATCHES_DURING_IMPORT = 28
 EXAMPLES = """\
@@ -38,12 +39,13 @@ def _predict(arguments: argparse.Namespace) -> None:
     from tfctr.progress import Progress
     from tfctr.training.record import Record
 
+    out = None if arguments.out is None else local_path(arguments.out)
     path = find_run(arguments)
     record = Record.load(path)
     with importing_tensorflow():
         log = record.open(arguments.data, arguments.format, arguments.encoding)
         keep = list(dict.fromkeys(map(log.require, arguments.keep)))
-        writer = ScoreWriter(arguments.out, log.files)
+        writer = ScoreWriter(out, log.files)
         rest = log.batches(list(dict.fromkeys([*record.inputs, *keep])))
         batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
     from tfctr.training.fitted import Fitted

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfctr.errors import InputError, TrainingError
+from tfctr.locations import local_path
 
 
 class Stored(NamedTuple):
@@ -24,7 +25,7 @@ class Scratch:
     """An append-only file with no name, so the system frees it however the process ends."""
 
     def __init__(self, folder: str | None = None) -> None:
-        self._folder = folder or tempfile.gettempdir()
+        self._folder = local_path(folder) if folder else tempfile.gettempdir()
         try:
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
         except OSError as error:

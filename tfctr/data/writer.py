@@ -23,6 +23,7 @@ from tfctr.data.cells import LIST_MARK, Batch
 from tfctr.data.numbers import matches
 from tfctr.data.readers.paths import FORMAT_SUFFIXES, split_suffixes
 from tfctr.errors import InputError
+from tfctr.locations import local_path
 from tfctr.schema import OUTPUT
 
 _FORMULA = r"^[=+\-@\t\r]"
@@ -39,7 +40,7 @@ class ScoreWriter:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None, inputs: Sequence[Path] = ()) -> None:
-        self._path = None if path is None else Path(path).expanduser()
+        self._path = None if path is None else local_path(path)
         self._suffix, self._compression = split_suffixes(self._path) if self._path else ("", "")
         self._parquet = FORMAT_SUFFIXES.get(self._suffix) == "parquet"
         self._separator = "\t" if self._suffix in (".tsv", ".tab") else ","

@@ -1,19 +1,19 @@
 """Writes each validation for TensorBoard, which need not be installed."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from tfctr.errors import InputError
+from tfctr.locations import local_path
 
 _SCALARS = ("loss", "val_loss", "val_auc", "learning_rate")
 
 
 def scalar_writer(folder: str) -> Callable[[dict[str, Any]], None]:
     try:
-        writer = tf.summary.create_file_writer(str(Path(folder).expanduser()))
+        writer = tf.summary.create_file_writer(str(local_path(folder)))
     except tf.errors.OpError as error:
         raise InputError(f"Can't write TensorBoard logs in {folder}: {error.message}") from None
 
