@@ -33,6 +33,22 @@ def test_it_scores_as_it_did_and_goes_on_learning(folder):
     )
 
 
+@pytest.mark.parametrize("stray", ["allow_pickle", "saved_again"])
+def test_the_flag_that_numpy_2_0_stored_as_an_array_is_passed_over(folder, stray):
+    filters = tfctr.load(folder).fitted.record.seen.filters
+    for path in (folder / "runs/1/state").glob("*.npz"):
+        with np.load(path) as saved:
+            arrays = {stray: np.array(False), **saved}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w") as member:
+                    np.save(member, array)
+    np.testing.assert_equal(tfctr.load(folder).fitted.record.seen.filters, filters)
+    if stray == "allow_pickle":
+        run = tfctr.fit(tfctr.demo_log(3000, day=1), warm_start=folder, epochs=1, verbose=False)
+        assert run.export(folder, force=True) == 2
+
+
 def test_a_newer_format_is_refused(folder):
     (folder / "tfctr.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(tfctr.InputError, match="Upgrade tfctr"):

@@ -96,6 +96,8 @@ def test_every_container_gives_the_same_served_values(tmp_path, container):
         ([2**70, 1.5, True, b"ab"], [str(2**70), "1.5", "true", "ab"]),
         (np.array([0.1, 3], np.float32), ["0.1", "3"]),
         (np.array([0.5], np.float16), ["0.5"]),
+        (pa.array(np.array([0.5, 3, np.nan], np.float16), from_pandas=True), ["0.5", "3", ""]),
+        ([np.array([0.5, 3], np.float16)], [LIST_MARK.join(["0.5", "3"])]),
         (np.array(["a", "é"]), ["a", "é"]),
         ([decimal.Decimal("7.00"), decimal.Decimal("100.50")], ["7", "100.5"]),
         ([datetime.date(2024, 3, 1), None], ["2024-03-01", ""]),

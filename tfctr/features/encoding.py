@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
+from tfctr.data.arrays import load_arrays, save_arrays
 from tfctr.data.blocks import Block
 from tfctr.data.prefetch import map_ahead
 from tfctr.data.rowstore import Rows
@@ -83,25 +84,23 @@ class Encoding:
         description = _Description(
             self.columns, self.fields, list(self.vocabularies), self.table_rows, self.generation
         )
-        (folder / "fields.json").write_bytes(msgspec.json.format(msgspec.json.encode(description)))
         arrays = {
             f"{position}.{name}": array
             for position, vocabulary in enumerate(self.vocabularies.values())
             for name, array in vocabulary.arrays().items()
         }
-        np.savez(folder / "vocabularies.npz", allow_pickle=False, **arrays)
+        save_arrays(folder / "vocabularies.npz", **arrays)
+        (folder / "fields.json").write_bytes(msgspec.json.format(msgspec.json.encode(description)))
         pq.write_table(self.names, folder / "names.parquet", use_dictionary=False)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoding":
         saved = msgspec.json.decode((folder / "fields.json").read_bytes(), type=_Description)
-        with np.load(folder / "vocabularies.npz", allow_pickle=False) as arrays:
-            vocabularies = {
-                field: Vocabulary(
-                    **{n: arrays[f"{position}.{n}"] for n in Vocabulary.empty().arrays()}
-                )
-                for position, field in enumerate(saved.vocabularies)
-            }
+        arrays = load_arrays(folder / "vocabularies.npz")
+        vocabularies = {
+            field: Vocabulary(**{n: arrays[f"{position}.{n}"] for n in Vocabulary.empty().arrays()})
+            for position, field in enumerate(saved.vocabularies)
+        }
         names = pq.read_table(folder / "names.parquet")
         return cls(
             saved.columns, saved.fields, vocabularies, saved.table_rows, saved.generation, names
