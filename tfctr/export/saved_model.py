@@ -18,7 +18,7 @@ from tfctr.features.encoding import Encoding
 from tfctr.features.keys import as_tensor
 from tfctr.schema import Column
 
-_WARM_UP_ROWS = (1, 32)
+WARM_UP_ROWS = (1, 32)
 _TOLERANCE = 1e-4
 
 
@@ -35,7 +35,7 @@ def write_saved_model(
     extra.mkdir()
     (extra / "columns.json").write_text(schema.describe_inputs(encoding.columns), encoding="utf-8")
     with tf.io.TFRecordWriter(str(extra / "tf_serving_warmup_requests")) as records:
-        for rows in _WARM_UP_ROWS:
+        for rows in WARM_UP_ROWS:
             records.write(_warm_up_request(encoding.columns, rows))
 
 

@@ -1,7 +1,6 @@
 """The encoder as users of plain Keras meet it."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tfctr.features.encoding import Encoding
 from tfctr.features.fitting import PLAIN_FEATURES, encode_and_name, fit_columns
 from tfctr.features.pairs import add_pairs
 from tfctr.layout import Layout
+from tfctr.locations import local_path
 from tfctr.progress import Progress
 from tfctr.schema import Column
 
@@ -114,10 +114,16 @@ class FeatureEncoder:
         return join_rows(parts)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        self.encoding.save(Path(folder))
-        (Path(folder) / "config.toml").write_text(self.config.to_toml(), encoding="utf-8")
+        """Writes a few files there. It replaces an earlier encoder's, and no others."""
+        path = local_path(folder)
+        for name in ("config.toml", "fields.json", "names.parquet"):
+            if (path / name).exists() and not (path / "vocabularies.npz").exists():
+                raise InputError(f"Saving would overwrite {path / name}. Name another folder.")
+        self.encoding.save(path)
+        (path / "config.toml").write_text(self.config.to_toml(), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "FeatureEncoder":
-        settings = read_settings(Path(folder) / "config.toml")
-        return cls(Encoding.load(Path(folder)), Config().updated(**settings))
+        path = local_path(folder)
+        settings = read_settings(path / "config.toml")
+        return cls(Encoding.load(path), Config().updated(**settings))
