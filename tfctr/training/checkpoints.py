@@ -2,22 +2,34 @@
 
 import contextlib
 import json
-import shutil
+import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from tfctr.data.arrays import load_arrays, save_arrays
+from tfctr.errors import InputError
+from tfctr.export.ownership import remove_if_empty
+from tfctr.locations import local_path
+from tfctr.progress import Progress
+
+_KEY_FOLDERS = "[0-9a-f]" * 16
+_SUFFIX = ".tfctr.npz"
+# Marks a folder that was made for checkpoints, and goes when they do.
+_MADE_HERE = ".made-by-tfctr"
 
 
 class Checkpoints:
     """One file for each stage of a run, valid only for the data and settings behind `key`.
 
     Args:
-        folder: Where to keep them; None keeps none.
+        folder: Where to keep them, beside whatever else it holds; None keeps none.
         seconds: The least time between two routine saves.
         writes: False on every worker but the chief.
     """
@@ -25,31 +37,58 @@ class Checkpoints:
     def __init__(
         self, folder: Path | None = None, key: str = "", seconds: float = 0, writes: bool = True
     ) -> None:
+        folder = folder and local_path(folder)
         self._folder = folder and folder / key[:16]
         self._seconds = seconds
         self._writes = writes and folder is not None
         self._last_save = time.monotonic()
         self._signal: int | None = None
+        self._resumed: set[Path] = set()
         self.discarded = False
-        for other in folder.glob("[0-9a-f]" * 16) if folder and self._writes else ():
-            if other != self._folder:
-                shutil.rmtree(other)
-                self.discarded = True
+        if folder and self._writes:
+            if folder.is_file():
+                raise InputError(f"{folder} is a file. Checkpoints need a folder of that name.")
+            self.discarded = _remove(f for f in _own_files(folder) if f.parent != self._folder)
 
-    def load(self, stage: str) -> tuple[Any, list[np.ndarray]] | None:
-        if self._folder is None or not (path := self._folder / f"{stage}.npz").exists():
+    @property
+    def kept(self) -> bool:
+        return self._folder is not None
+
+    def load(
+        self, stage: str, progress: Progress, fits: Callable[[Any], bool] = lambda state: True
+    ) -> tuple[Any, list[np.ndarray]] | None:
+        """The stage's state and arrays, if they are as they were saved and the state `fits`."""
+        if self._folder is None or not (path := self._folder / f"{stage}{_SUFFIX}").exists():
             return None
-        with np.load(path, allow_pickle=False) as saved:
-            state, *arrays = saved.values()
-        return json.loads(state.item()), arrays
+        try:
+            text, seal, *arrays = load_arrays(path).values()
+            is_whole = seal.item() == checksum([stage, text, *arrays])
+        except MemoryError:
+            raise
+        except Exception:  # A damaged file can raise nearly anything.
+            is_whole = False
+        if is_whole and fits(state := json.loads(text.item())):
+            self._resumed.add(path)
+            return state, arrays
+        cause = "of another model, encoder or first weights" if is_whole else "damaged"
+        progress.say(f"{stage}: the checkpoint is {cause}, so training starts over.")
+        if self._writes:
+            # The later stages were built on this one.
+            _remove(set(self._folder.glob(f"*{_SUFFIX}")) - self._resumed)
+        return None
 
     def save(self, stage: str, state: Any, arrays: Sequence[Any] = ()) -> None:
         if self._folder is None or not self._writes:
             return
-        self._folder.mkdir(parents=True, exist_ok=True)
-        partial = self._folder / "partial.npz"
-        np.savez(partial, json.dumps(state), *arrays, allow_pickle=False)
-        partial.replace(self._folder / f"{stage}.npz")
+        if not self._folder.parent.exists():
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            (self._folder.parent / _MADE_HERE).touch()
+        self._folder.mkdir(exist_ok=True)
+        partial, text = self._folder / f"partial{_SUFFIX}", json.dumps(state).encode()
+        save_arrays(partial, text, checksum([stage, text, *arrays]), *arrays)
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(self._folder / f"{stage}{_SUFFIX}")
         self._last_save = time.monotonic()
 
     @property
@@ -85,6 +124,38 @@ class Checkpoints:
 
 
 def clear_checkpoints(folder: Path) -> None:
-    Checkpoints(folder, "none")
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+    _remove(_own_files(folder))
+    if (mark := folder / _MADE_HERE).exists():
+        mark.unlink()
+        remove_if_empty(folder)
+
+
+def checksum(arrays: Iterable[Any]) -> int:
+    """Of the arrays' types, shapes and values."""
+    total = 0
+    for array in map(np.asarray, arrays):
+        total = zlib.crc32(repr((array.dtype.name, array.shape)).encode(), total)
+        total = zlib.crc32(array.ravel().view(np.uint8).data, total)
+    return total
+
+
+def _own_files(folder: Path) -> list[Path]:
+    files = folder.glob(f"{_KEY_FOLDERS}/*.npz")
+    return [file for file in files if file.name.endswith(_SUFFIX) or _is_older_checkpoint(file)]
+
+
+def _is_older_checkpoint(file: Path) -> bool:
+    """An older tfctr's files have plain names, and are known by the state that they start with."""
+    with contextlib.suppress(Exception), file.open("rb") as stream, np.load(stream) as saved:
+        state = json.loads(saved["arr_0"].item())
+        return "choices" in state[0] if file.stem == "search" else "loss_steps" in state
+    return False
+
+
+def _remove(files: Iterable[Path]) -> bool:
+    """Returns whether there were any."""
+    files = list(files)
+    for file in files:
+        file.unlink(missing_ok=True)
+        remove_if_empty(file.parent)
+    return bool(files)

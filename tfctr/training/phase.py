@@ -18,8 +18,9 @@ from tfctr.data.rowstore import Rows, RowStore
 from tfctr.errors import TrainingError
 from tfctr.features.encoding import Encoding
 from tfctr.progress import Progress
-from tfctr.training.checkpoints import Checkpoints
+from tfctr.training.checkpoints import Checkpoints, checksum
 from tfctr.training.cluster import Cluster
+from tfctr.training.fingerprint import Start, computation_of, remember_start, start_of
 from tfctr.training.fitted import scorer_of
 from tfctr.training.stepper import Stepper
 from tfctr.training.validation import Verdict, judge
@@ -105,6 +106,8 @@ class Phase:
         self._validation_steps = _marks(self._epoch_steps, config.validations_per_epoch)
         self.logits = scorer_of(model)
         self._at = _Position()
+        self._identity = ""
+        self._start = Start()
         self._best: list[tf.Tensor] = []
         self._average: list[tf.Tensor] = []
         self._callbacks = keras.callbacks.CallbackList(
@@ -134,10 +137,14 @@ class Phase:
         self._clock = time.monotonic()
         self.model.stop_training = False
         self._callbacks.on_train_begin()
-        with self._around.checkpoints.holding_signals():
-            while not self._at.finished:
-                self._run_epoch()
-        _assign(self._stepper.weights, self._best)
+        try:
+            with self._around.checkpoints.holding_signals():
+                while not self._at.finished:
+                    self._run_epoch()
+            _assign(self._stepper.weights, self._best)
+        finally:
+            if self._start != Start():
+                remember_start(self.model, self._start)
         self._callbacks.on_train_end()
         return self
 
@@ -147,19 +154,35 @@ class Phase:
             *self._average,
             *self._best,
         ]
-        self._around.checkpoints.save(self.name, dataclasses.asdict(self._at), arrays)
+        state = {"at": vars(self._at), "identity": self._identity, "start": vars(self._start)}
+        self._around.checkpoints.save(self.name, state, arrays)
 
     def release(self) -> None:
         """Frees the copies of the weights."""
         self._best, self._average = [], []
         release_freed_memory()
 
+    def _identify(self) -> None:
+        """Notes what the result depends on besides the data and the settings."""
+        model, valid = self.model, self._rows.valid
+        shapes = [(tuple(variable.shape), variable.dtype) for variable in self._stepper.state]
+        self._identity = str(checksum([repr(shapes), valid["ids"], valid["values"]]))
+        if self.config.model == "custom":
+            self._identity += computation_of(model, valid)
+            if not model.optimizer.iterations.numpy():
+                self._start = start_of(model, drawn_here=self._around.cluster.workers == 1)
+
+    def _fits(self, state: dict[str, Any]) -> bool:
+        return state["identity"] == self._identity and self._start.could_be(Start(**state["start"]))
+
     def _resume(self) -> None:
-        saved = self._around.checkpoints.load(self.name)
-        steps = np.array([saved[0]["steps"] if saved else 0])
+        if self._around.checkpoints.kept:
+            self._identify()
+        saved = self._around.checkpoints.load(self.name, self._around.progress, self._fits)
+        steps = np.array([saved[0]["at"]["steps"] if saved else 0])
         if np.ptp(self._around.cluster.gather(steps)) or saved is None:
             return
-        self._at, arrays = _Position(**saved[0]), iter(saved[1])
+        self._at, arrays = _Position(**saved[0]["at"]), iter(saved[1])
         _assign(self._stepper.state, list(itertools.islice(arrays, len(self._stepper.state))))
         averaged = len(self._stepper.weights) if self._at.averages else 0
         self._average = list(map(tf.constant, itertools.islice(arrays, averaged)))

@@ -41,7 +41,7 @@ class Search:
     ) -> None:
         self._preparation, self._config, self._positions = preparation, config, positions
         self._around = surroundings
-        saved = surroundings.checkpoints.load("search")
+        saved = surroundings.checkpoints.load("search", surroundings.progress)
         self._earlier = {trial["name"]: trial for trial in saved[0]} if saved else {}
         if np.ptp(surroundings.cluster.gather(np.array([len(self._earlier)]))):
             self._earlier = {}
