@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,6 +12,7 @@ from tfctr.data.clicklog import AlreadyConsumedError, ClickLog, Precedent
 from tfctr.errors import InputError
 from tfctr.features import FeatureEncoder
 from tfctr.layout import Layout
+from tfctr.locations import local_path
 from tfctr.models import MODELS
 from tfctr.progress import Progress
 from tfctr.report.text import columns_text
@@ -57,6 +57,7 @@ def fit(
         verbose: Whether to show progress on stderr.
         **settings: Any setting in docs/reference.md.
     """
+    folder = None if checkpoint is None else local_path(checkpoint)
     cluster = default_cluster() if strategy is None else Cluster(strategy)
     progress = Progress(verbose and not cluster.worker)
     settings = _with_file(config, settings)
@@ -87,7 +88,6 @@ def fit(
         assert earlier
         progress.say("The model has learned these rows already, and stays as it is.")
         return earlier
-    folder = None if checkpoint is None else Path(checkpoint).expanduser()
     extras = Extras(folder, callbacks, make_model, encoder.encoding if encoder else None, cluster)
     run = fit_log(log, progress, extras, earlier.fitted if earlier else None)
     if folder and not cluster.worker:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tfctr.cli.command import import_tensorflow, new_parser, run_command
 from tfctr.client.protocol import DEFAULT_MAX_BATCH_SIZE
 from tfctr.errors import InputError
+from tfctr.locations import local_path
 from tfctr.server.limits import MAX_INPUT_VALUES, MAX_REQUEST_BYTES
 
 EXAMPLES = """\
@@ -89,7 +90,7 @@ def _check(arguments: argparse.Namespace) -> None:
             raise InputError("--model_config_file replaces the folder, --model_name and --version")
     elif arguments.folder is None:
         raise InputError("give a model folder, or --model_config_file")
-    elif not arguments.folder.is_dir():
+    elif not local_path(arguments.folder).is_dir():
         raise InputError(f"{arguments.folder} is not a folder; tfctr-train --out makes one")
 
 

@@ -62,11 +62,13 @@ def _sources(arguments: argparse.Namespace) -> "Sources":
 
 
 def _manage(folder: "ModelFolder", arguments: argparse.Namespace) -> None:
+    if arguments.prune is None:
+        import_tensorflow()
     if arguments.rollback:
         print("Withdrew version {}. Version {} is served.".format(*folder.roll_back()))
     elif arguments.publish is not None:
         folder.publish(folder.find(arguments.publish))
-        print(f"Published run {arguments.publish}. Version {folder.find()} is served.")
+        print(f"Published run {arguments.publish}. Version {folder.published()[-1]} is served.")
     else:
         print(f"Deleted runs: {', '.join(map(str, folder.prune(arguments.prune))) or 'none'}.")
 

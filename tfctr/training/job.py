@@ -10,6 +10,7 @@ from tfctr import __version__
 from tfctr.config import Config
 from tfctr.data.clicklog import ClickLog, Precedent, read_click_log
 from tfctr.errors import InputError
+from tfctr.locations import local_path
 from tfctr.progress import Progress
 from tfctr.training.record import Record
 
@@ -34,6 +35,8 @@ class Sources:
 def read_sources(
     sources: Sources, config: Config, progress: Progress, precedent: Precedent | None = None
 ) -> ClickLog:
+    for folder in filter(None, [config.cache_dir, config.tensorboard]):
+        local_path(folder)
     chosen: dict[str, Any] = {}
     for role, source in vars(sources).items():
         chosen[role] = getattr(config, role) or None if source is None else source

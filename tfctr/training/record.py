@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from tfctr.calibration import Calibration
 from tfctr.config import Config, read_settings
+from tfctr.data.arrays import load_arrays, save_arrays
 from tfctr.data.blocks import Block
 from tfctr.data.clicklog import Precedent, open_labelled
 from tfctr.data.readers import Log
@@ -86,18 +86,18 @@ class Record:
         (folder / "metrics.json").write_bytes(to_json(self.metrics))
         (state / "facts.json").write_bytes(to_json(self.facts))
         self.held_out.save(state / "held_out.parquet")
-        np.savez(state / "seen.npz", *self.seen.filters, allow_pickle=False)
+        save_arrays(state / "seen.npz", *self.seen.filters)
 
     @classmethod
     def load(cls, folder: Path) -> "Record":
         state = folder / "state"
-        with reading(folder), np.load(state / "seen.npz", allow_pickle=False) as filters:
+        with reading(folder):
             return cls(
                 Config().updated(**read_settings(folder / "config.toml")),
                 msgspec.json.decode((folder / "metrics.json").read_bytes()),
                 msgspec.json.decode((state / "facts.json").read_bytes(), type=Facts),
                 Block.load(state / "held_out.parquet"),
-                SeenRows(list(filters.values())),
+                SeenRows(list(load_arrays(state / "seen.npz").values())),
             )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfctr.errors import InputError
+from tfctr.locations import local_path
 
 FORMAT_SUFFIXES = {
     ".csv": "csv",
@@ -64,9 +65,7 @@ def find_files(
 
 
 def _expand(source: str) -> list[Path]:
-    if "://" in source:
-        raise InputError(f"{source} is a URL. Download or mount it, and give the local path.")
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    path = local_path(source)
     if source and os.path.exists(path):  # noqa: PTH110 (Path's raises for an overlong name)
         return [path]
     found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
