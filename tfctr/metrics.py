@@ -1,13 +1,22 @@
-"""Exact metrics of predicted click rates. Labels are 0 or 1; weights default to 1."""
+"""Exact metrics of predicted click rates. Labels are 0 or 1; weights default to 1.
+
+Each argument is one column, matched by position: a list, or from NumPy, pandas, Polars or Arrow.
+"""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
+
+from tfctr.errors import InputError
 
 _SMALLEST_PROBABILITY = 1e-7
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
+def sigmoid(logits: ArrayLike) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -_numbers(logits, "logits")))
 
 
 def logit(probability: ArrayLike) -> np.ndarray:
@@ -23,13 +32,16 @@ def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) 
 def grouped_auc(
     labels: ArrayLike, scores: ArrayLike, groups: ArrayLike | None, weights: ArrayLike | None = None
 ) -> float:
-    """The mean AUC within groups that have both classes, weighted by the groups' sizes."""
-    clicked, weight = _prepare(labels, weights)
-    scores = np.asarray(scores).ravel()
+    """The mean AUC within groups that have both classes, weighted by the groups' sizes.
+
+    Rows whose group is missing make one group.
+    """
+    clicked, scores, weight = _prepare(labels, scores, weights)
+    codes = None if groups is None else _column(_group_codes(groups), "groups", len(scores))
     if not len(scores):
         return float("nan")
-    order = np.argsort(scores) if groups is None else np.lexsort((scores, np.asarray(groups)))
-    new_group = np.arange(len(order)) == 0 if groups is None else _changes(np.take(groups, order))
+    order = np.argsort(scores) if codes is None else np.lexsort((scores, codes))
+    new_group = np.arange(len(order)) == 0 if codes is None else _changes(codes[order])
     ties = np.flatnonzero(new_group | _changes(scores[order]))
     clicks = np.add.reduceat((weight * clicked)[order], ties)
     misses = np.add.reduceat((weight * ~clicked)[order], ties)
@@ -48,12 +60,14 @@ def grouped_auc(
 
 def row_losses(labels: ArrayLike, scores: ArrayLike) -> np.ndarray:
     """Each row's cross-entropy."""
-    probability = _clip(scores).ravel()
-    return -np.log(np.where(np.asarray(labels).ravel() > 0, probability, 1 - probability))
+    clicked, scores, _ = _prepare(labels, scores, None)
+    probability = _clip(scores)
+    return -np.log(np.where(clicked, probability, 1 - probability))
 
 
 def log_loss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
-    return float(np.average(row_losses(labels, scores), weights=_prepare(labels, weights)[1]))
+    clicked, scores, weight = _prepare(labels, scores, weights)
+    return float(np.average(row_losses(clicked, scores), weights=weight))
 
 
 def summarize(
@@ -63,11 +77,11 @@ def summarize(
     groups: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Every headline metric. One that the rows leave undefined is NaN."""
-    clicked, weight = _prepare(labels, weights)
+    clicked, scores, weight = _prepare(labels, scores, weights)
     if not weight.any():
         weight = np.full(len(weight), np.nan)
     observed = float(np.average(clicked, weights=weight))
-    predicted = float(np.average(np.ravel(scores), weights=weight))
+    predicted = float(np.average(scores, weights=weight))
     loss = log_loss(clicked, scores, weight)
     entropy = log_loss([1, 0], [observed, observed], [observed, 1 - observed])
     summary = {
@@ -83,13 +97,58 @@ def summarize(
     return summary
 
 
-def _prepare(labels: ArrayLike, weights: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
-    clicked = np.asarray(labels).ravel() > 0
-    return clicked, np.ones(len(clicked)) if weights is None else np.asarray(weights, np.float64)
+def _prepare(
+    labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Whether each row was clicked, its score and its weight."""
+    labels = _column(_numbers(labels, "labels"), "labels")
+    if (missing := np.isnan(labels)).any():
+        raise InputError(f"labels has no value at position {missing.argmax()}. Drop such rows.")
+    scores = _column(_numbers(scores, "scores"), "scores", len(labels))
+    if weights is None:
+        return labels > 0, scores, np.ones(len(labels))
+    weights = _column(_numbers(weights, "weights"), "weights", len(labels))
+    return labels > 0, scores, weights.astype(np.float64, copy=False)
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind in "biuf":
+        return array
+    try:
+        return np.where(pd.isna(array), np.nan, array.astype(object)).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers: {error}") from None
+
+
+def _group_codes(groups: Any) -> np.ndarray:
+    """A whole number for each group. NumPy would round long ids that stand beside missing ones."""
+    if hasattr(groups, "to_arrow"):
+        groups = groups.to_arrow()
+    if isinstance(groups, pa.Array | pa.ChunkedArray):
+        if pa.types.is_dictionary(groups.type):
+            groups = groups.cast(groups.type.value_type)
+        groups = pd.arrays.ArrowExtensionArray(groups)
+    if isinstance(groups, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.factorize(groups)[0]
+    array = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+    if array.dtype.kind in "biu":
+        return array
+    return pd.factorize(array.ravel())[0].reshape(array.shape)
+
+
+def _column(array: np.ndarray, name: str, rows: int | None = None) -> np.ndarray:
+    if array.size not in array.shape and array.size != 1:
+        raise InputError(f"{name} must be one column. Received the shape {array.shape}.")
+    if rows is not None and array.size != rows:
+        raise InputError(
+            f"There are {rows:,} labels but {array.size:,} {name}. Give one of each for every row."
+        )
+    return array.ravel()
 
 
 def _clip(probability: ArrayLike) -> np.ndarray:
-    exact = np.asarray(probability, np.float64)
+    exact = _numbers(probability, "probability").astype(np.float64, copy=False)
     return np.clip(exact, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
 
 
