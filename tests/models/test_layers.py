@@ -81,14 +81,15 @@ def test_dropout_acts_in_training_only_and_keeps_the_mean():
 
 @pytest.mark.parametrize("batch_norm", [False, True])
 def test_bfloat16_training_is_close_and_predictions_are_exact(batch_norm):
+    if layers.MLP([256]).working_dtype(training=True) != tf.bfloat16:
+        pytest.skip("this CPU doesn't multiply in bfloat16")
     x = normal(32, 20)
     fast, exact = (
         layers.MLP([256, 256], batch_norm=batch_norm, seed=0, bfloat16=on) for on in (True, False)
     )
     np.testing.assert_array_equal(fast(x), exact(x))
-    np.testing.assert_allclose(
-        fast(x, training=True), exact(x, training=True), atol=0 if batch_norm else 0.05
-    )
+    gap = np.abs(fast(x, training=True) - exact(x, training=True)).max()
+    assert gap == 0 if batch_norm else 1e-4 < gap < 0.05
 
 
 def test_bad_input_is_named():

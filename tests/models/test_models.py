@@ -106,17 +106,33 @@ def test_training_follows_the_equations_when_ids_repeat(name, batch):
         np.testing.assert_allclose(*map(tf.convert_to_tensor, (own, expected)), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_models_work_under_a_mixed_precision_policy(name):
-    layout = Layout(("a", "b", "c"), 20, scaled_widths=(2,), dense=("x",))
-    inputs = {"ids": np.arange(20).reshape(5, 4), "values": np.ones((5, 3), np.float32)}
-    expected = MODELS[name](layout, init_scale=0.3, seed=0)(inputs)
-    keras.mixed_precision.set_global_policy("mixed_float16")
+@pytest.mark.parametrize(
+    ("name", "policy"),
+    [*((name, "mixed_float16") for name in MODELS), ("deepfm", "mixed_bfloat16")],
+)
+def test_models_learn_under_a_mixed_precision_policy(name, policy, tmp_path):
+    encoder = tfctr.FeatureEncoder.from_data(LOG, numeric_encoding="dense")
+    new, is_deep = simple_log(1000, seed=1), issubclass(MODELS[name], DeepModel)
+    network = {"hidden_units": [16], "dropout": 0.1, "batch_norm": policy == "mixed_float16"}
+    keras.config.set_dtype_policy(policy)
     try:
-        model = MODELS[name](layout, init_scale=0.3, seed=0)
+        model = MODELS[name](encoder.layout, seed=0, **network if is_deep else {})
+        optimizer = tfctr.LazyFtrl(0.2) if name in ("lr", "fm") else tfctr.LazyAdam(0.02)
+        model.compile(optimizer, "binary_crossentropy")
+        model.fit(encoder.dataset(LOG, batch_size=256), epochs=4, verbose=0)
     finally:
-        keras.mixed_precision.set_global_policy("float32")
-    np.testing.assert_allclose(model(inputs), expected, atol=0.01)
+        keras.config.set_dtype_policy("float32")
+    inputs = encoder.encode(new)
+    assert metrics.auc(new["label"], model(inputs)) > 0.75
+    if is_deep:
+        assert model.mlp.working_dtype(training=True).name == policy.removeprefix("mixed_")
+    exact = type(model).from_config(model.get_config() | {"dtype": "float32"})
+    exact.set_weights(model.get_weights())
+    np.testing.assert_array_equal(model(inputs), exact(inputs))
+    model.save(tmp_path / "model.keras")
+    again = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(again(inputs), model(inputs))
+    assert again.optimizer.iterations == model.optimizer.iterations > 40
 
 
 def test_every_model_learns_and_loads_in_a_fresh_process(encoder, tmp_path):

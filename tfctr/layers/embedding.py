@@ -1,6 +1,7 @@
 """The layers that read a model's inputs: one table for all fields, and the dense numbers."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -137,9 +138,10 @@ class FieldEmbedding(_LayoutLayer):
 
     def compute_output_spec(self, inputs: Inputs, training: bool = False) -> Any:
         shape = (inputs["ids"].shape[0], len(self.layout.fields))
+        spec = functools.partial(keras.KerasTensor, dtype=self.compute_dtype)
         if self.joined:
-            return keras.KerasTensor((*shape, 1 + self.embedding_dim))
-        return keras.KerasTensor(shape), keras.KerasTensor((*shape, self.embedding_dim))
+            return spec((*shape, 1 + self.embedding_dim))
+        return spec(shape), spec((*shape, self.embedding_dim))
 
     def get_config(self) -> dict[str, Any]:
         names = ("embedding_dim", "init_scale", "joined", "seed")

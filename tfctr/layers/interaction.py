@@ -100,7 +100,11 @@ class CrossNetwork(keras.layers.Layer):
         self.crosses = []
         for level in range(self.depth):
             initializer = keras.initializers.GlorotUniform(derived_seed(self.seed, level))
-            self.crosses.append(keras.layers.Dense(input_shape[-1], kernel_initializer=initializer))
+            self.crosses.append(
+                keras.layers.Dense(
+                    input_shape[-1], kernel_initializer=initializer, dtype=self.dtype_policy
+                )
+            )
             self.crosses[-1].build(input_shape)
 
     def call(self, first: tf.Tensor) -> tf.Tensor:

@@ -86,17 +86,21 @@ class MLP(keras.layers.Layer):
         self.kernels, self.biases, self.norms = [], [], []
         for depth, units in enumerate(sizes[1:]):
             initializer = keras.initializers.GlorotNormal(derived_seed(self.seed, depth))
-            self.kernels.append(self.add_weight((sizes[depth], units), initializer))
-            self.biases.append(self.add_weight((units,), "zeros"))
+            self.kernels.append(self.add_weight((sizes[depth], units), initializer, autocast=False))
+            self.biases.append(self.add_weight((units,), "zeros", autocast=False))
         for units in self.hidden_units if self.batch_norm else ():
             self.norms.append(_BatchNorm(units))
 
     def working_dtype(self, training: bool) -> tf.DType:
+        """The type in which a model should hand over its rows. It predicts in float32."""
+        if not training:
+            return tf.float32
+        if self.compute_dtype != "float32":
+            return tf.as_dtype(self.compute_dtype)
         is_wide = max(self.hidden_units, default=0) >= _BFLOAT16_FROM_UNITS
         # Batch norm magnifies tiny differences between rows, which bfloat16 would round away.
-        may_round = training and self.bfloat16 and is_wide and not self.batch_norm
-        rounds = may_round and _cpu_multiplies_bfloat16()
-        return tf.bfloat16 if rounds else tf.as_dtype(self.compute_dtype)
+        may_round = self.bfloat16 and is_wide and not self.batch_norm
+        return tf.bfloat16 if may_round and _cpu_multiplies_bfloat16() else tf.float32
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         return tf.cast(self.read(x, training), x.dtype)
@@ -108,11 +112,12 @@ class MLP(keras.layers.Layer):
             # Zeros in the kernel cost less than a copy of x without the other columns.
             shape = [x.shape[1], kernels[0].shape[1]]
             kernels[0] = tf.scatter_nd(columns[:, None], kernels[0], shape)
-        x = tf.cast(x, self.working_dtype(training))
+        if training:
+            x = tf.cast(x, self.working_dtype(training))
         for depth in range(len(self.hidden_units)):
             x = _linear(x, kernels[depth], self.biases[depth].value)
             if self.batch_norm:
-                x = self.norms[depth](x, training=training)
+                x = tf.cast(self.norms[depth](x, training=training), x.dtype)
             x = self.activate(x)
             if training and self.dropout:
                 x = self._drop(x)
@@ -141,7 +146,7 @@ class _BatchNorm(keras.layers.Layer):
     """Batch normalisation on TensorFlow's fused kernel, which Keras' layer doesn't use."""
 
     def __init__(self, units: int) -> None:
-        super().__init__()
+        super().__init__(dtype="float32")
         self.gamma = self.add_weight((units,), "ones")
         self.beta = self.add_weight((units,), "zeros")
         self.mean = self.add_weight((units,), "zeros", trainable=False, aggregation="mean")

@@ -6,6 +6,7 @@ from tfctr.models.dcnv2 import DCNv2
 from tfctr.models.deepfm import DeepFM
 from tfctr.models.fm import FM
 from tfctr.models.fnn import FNN
+from tfctr.models.logits import loss_on_logits, metrics_on_logits
 from tfctr.models.lr import LR
 from tfctr.models.pnn import PNN
 from tfctr.models.wide_deep import WideDeep
@@ -20,4 +21,16 @@ MODELS: dict[str, type[CTRModel]] = {
     "dcnv2": DCNv2,
 }
 
-__all__ = ["FM", "FNN", "LR", "MODELS", "PNN", "CTRModel", "DCNv2", "DeepFM", "WideDeep"]
+__all__ = [
+    "FM",
+    "FNN",
+    "LR",
+    "MODELS",
+    "PNN",
+    "CTRModel",
+    "DCNv2",
+    "DeepFM",
+    "WideDeep",
+    "loss_on_logits",
+    "metrics_on_logits",
+]

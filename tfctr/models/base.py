@@ -12,10 +12,13 @@ from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
 from tfctr.layers.embedding import Inputs
 from tfctr.layers.mlp import derived_seed, flattened
 from tfctr.layout import Layout
+from tfctr.models.logits import loss_on_logits, metrics_on_logits
 
 
 class CTRModel(keras.Model):
     """Maps `{"ids", "values"}` to logits of shape (batch, 1). Its weights exist from the start.
+
+    Under a mixed precision policy its network trains in 16 bits. It always predicts in float32.
 
     Args:
         layout: The encoder's `layout`.
@@ -32,23 +35,38 @@ class CTRModel(keras.Model):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs | {"autocast": False})
         self.layout = Layout.of(layout)
         self.seed = seed
-        self.embedding = FieldEmbedding(self.layout, embedding_dim, init_scale, seed=seed)
-        self.dense_features = DenseFeatures(self.layout)
+        self.embedding = FieldEmbedding(
+            self.layout, embedding_dim, init_scale, seed=seed, dtype="float32"
+        )
+        self.dense_features = DenseFeatures(self.layout, dtype="float32")
         self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
 
     def start_at(self, logit: float) -> None:
         """Makes the untrained model predict about this logit for every row."""
         self.bias.assign([logit])
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Keras' `compile`, taking many steps for each call into TensorFlow unless told not to."""
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """Keras' `compile`, with many steps for each call into TensorFlow unless told otherwise.
+
+        Keras' losses and metrics of probabilities are given the sigmoid of the logits.
+        """
         # Keras' own loop fails at several steps for each call when there are several replicas.
         if tf.distribute.get_strategy().num_replicas_in_sync == 1:
             kwargs.setdefault("steps_per_execution", 64)
-        super().compile(*args, **kwargs)
+        measures = map(metrics_on_logits, (metrics, weighted_metrics))
+        super().compile(optimizer, loss_on_logits(loss), loss_weights, *measures, *args, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # Keras leaves a model with its own `compile` uncompiled, without its optimizer's state.
@@ -61,6 +79,7 @@ class CTRModel(keras.Model):
     def get_config(self) -> dict[str, Any]:
         return {
             "name": self.name,
+            "dtype": self.dtype_policy.name,
             "layout": dataclasses.asdict(self.layout),
             "embedding_dim": self.embedding.embedding_dim,
             "init_scale": self.embedding.init_scale,
@@ -74,16 +93,16 @@ class ShallowModel(CTRModel):
     def __init__(self, layout: Layout, *args: Any, **kwargs: Any) -> None:
         super().__init__(layout, *args, **kwargs)
         if self.layout.dense:
-            self.dense_weights = self.add_weight((len(self.layout.dense), 1), "zeros")
+            self.dense_weights = self.add_weight(
+                (len(self.layout.dense), 1), "zeros", autocast=False
+            )
         self.build()
 
     def outside_table(self, inputs: Inputs) -> tf.Tensor:
         """w0, plus Σ w_i x_i over the dense features."""
         if not self.layout.dense:
             return self.bias.value
-        return self.bias + tf.cast(
-            self.dense_features(inputs) @ self.dense_weights.value, tf.float32
-        )
+        return self.bias + self.dense_features(inputs) @ self.dense_weights.value
 
 
 class DeepModel(CTRModel):
@@ -102,7 +121,9 @@ class DeepModel(CTRModel):
     ) -> None:
         super().__init__(layout, embedding_dim, **kwargs)
         seed = derived_seed(self.seed, 1)
-        self.mlp = MLP(hidden_units, activation, dropout, batch_norm, seed, bfloat16)
+        self.mlp = MLP(
+            hidden_units, activation, dropout, batch_norm, seed, bfloat16, dtype=self.dtype_policy
+        )
         self.mlp.build((None, self.network_width() + len(self.layout.dense)))
         self.build()
 

@@ -16,7 +16,7 @@ class DCNv2(DeepModel):
     """logit = w0 + MLP(cross(cross(v_1 … v_m)))"""
 
     def build(self, input_shape: Any = None) -> None:
-        self.cross = CrossNetwork(depth=2, seed=derived_seed(self.seed, 2))
+        self.cross = CrossNetwork(depth=2, seed=derived_seed(self.seed, 2), dtype="float32")
         self.cross.build((None, self.mlp.kernels[0].shape[0]))
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:

@@ -19,7 +19,7 @@ class PNN(DeepModel):
         return super().network_width() + math.comb(len(self.layout.fields), 2)
 
     def build(self, input_shape: Any = None) -> None:
-        self.products = InnerProducts()
+        self.products = InnerProducts(dtype="float32")
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         _, vectors = self.embedding(inputs, training=training)
