@@ -17,6 +17,11 @@ def sum_duplicates(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     return tf.IndexedSlices(sums, rows, gradient.dense_shape)
 
 
+def unwrapped(optimizer: keras.optimizers.Optimizer) -> Any:
+    """The optimizer inside the loss scaler that Keras adds under `mixed_float16`."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
 class _LazyOptimizer(keras.optimizers.Optimizer):
     """Routes sparse gradients, with duplicates summed, to a row-wise update."""
 

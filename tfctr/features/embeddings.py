@@ -1,6 +1,7 @@
 """A field's rows of the table, labelled with what each stands for."""
 
 import itertools
+import math
 
 import keras
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from tfctr.errors import InputError
 from tfctr.features.encoding import Encoding
 from tfctr.features.fields import PAIRED, Field
+from tfctr.layers.tables import id_tables
 
 
 def embedding_frame(encoding: Encoding, model: keras.Model, name: str) -> pd.DataFrame:
@@ -16,9 +18,22 @@ def embedding_frame(encoding: Encoding, model: keras.Model, name: str) -> pd.Dat
     if name not in fields:
         raise InputError(f"There are no embeddings for {name!r}. Choose from: {', '.join(fields)}.")
     labels, rows = _labelled_rows(encoding, fields[name])
-    table = next(weight for weight in model.weights if weight.name == "table")
-    columns = ["w", *(f"v{position}" for position in range(table.shape[1] - 1))]
-    return pd.DataFrame(table.numpy()[rows], pd.Index(labels, name=name), columns)
+    own = next((weight for weight in model.weights if weight.name == "table"), None)
+    tables = [(own, 0)] if own is not None else id_tables(model, encoding.layout, name)
+    if not tables:
+        raise InputError(
+            f"This model has no table with a row for each id of {name!r}. "
+            "Look the ids up with tfctr.layers.FieldEmbedding or keras.layers.Embedding."
+        )
+    numbers = np.column_stack(
+        [
+            table.numpy()[rows + shift].reshape(len(rows), math.prod(table.shape[1:]))
+            for table, shift in tables
+        ]
+    )
+    columns = [] if own is None else ["w"]
+    columns += [f"v{position}" for position in range(numbers.shape[1] - len(columns))]
+    return pd.DataFrame(numbers, pd.Index(labels, name=name), columns)
 
 
 def _labelled_rows(encoding: Encoding, field: Field) -> tuple[pd.Series | list, np.ndarray]:

@@ -14,6 +14,7 @@ from tfctr.metrics import logit
 from tfctr.models import FM, FNN, MODELS, CTRModel
 from tfctr.models.base import DeepModel
 from tfctr.optimizers import LazyAdam, LazyFtrl
+from tfctr.training.own_model import is_built_in, leave_mixed_precision, require_logits
 from tfctr.training.phase import Encoded, Phase, Surroundings
 from tfctr.training.rbm import pretrain_hidden_layers
 
@@ -43,9 +44,12 @@ def train_phases(
     if config.model != "fnn" or config.pretrain == "none":
         with scope():
             model = make_model(layout) if make_model else _new_model(config.model, layout, config)
-        if not isinstance(model, keras.Model):
-            raise InputError(f"model must give a Keras model, not {type(model).__name__}.")
-        return [train(config.model, model, config, surroundings)]
+            if make_model:
+                require_logits(model, rows.valid)
+        phase = train(config.model, model, config, surroundings)
+        if not is_built_in(model):
+            leave_mixed_precision(model)
+        return [phase]
 
     with scope():
         fm = _new_model("fm", layout, config)
@@ -102,4 +106,6 @@ def compile_model(model: keras.Model, config: Config) -> None:
         optimizer(config.learning_rate, l2=config.l2 or 0.0),
         keras.losses.BinaryCrossentropy(from_logits=True),
         jit_compile=False,
+        # Loading adds a loss scaler to a model that kept mixed_float16, and expects its state.
+        auto_scale_loss=is_built_in(model),
     )

@@ -7,11 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.data.rowstore import Rows
-from tfctr.optimizers import LazyAdam
+from tfctr.optimizers import LazyAdam, unwrapped
 from tfctr.training.cluster import Cluster
 
 # A slot's bias must settle before the features that go with the slot take its credit.
 _POSITION_RATE = 0.02
+# Lifts gradients into float16's range. Keras' own scaler would read the whole table at each step.
+_FLOAT16_SCALE = 1024.0
 
 
 class Stepper:
@@ -30,7 +32,7 @@ class Stepper:
         self._replica_rows = -(-batch_size // cluster.replicas)
         self.batch_size = self._replica_rows * cluster.replicas
         self._loss_scale = 1 / (self.batch_size * mean_weight)
-        self._groups = [(model.optimizer, model.trainable_variables)]
+        self._groups = [(unwrapped(model.optimizer), model.trainable_variables)]
         self.position_biases: list[keras.Variable] = []
         with cluster.strategy.scope():
             if len(position_biases):
@@ -38,6 +40,8 @@ class Stepper:
                 self._groups.append((LazyAdam(_POSITION_RATE), self.position_biases))
             for optimizer, variables in self._groups:
                 optimizer.build(variables)
+            if not model.optimizer.built:
+                model.optimizer.build(model.trainable_variables)
         self._run = tf.function(self._steps, autograph=False)
 
     @property
@@ -94,15 +98,33 @@ class Stepper:
     def _step(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:
         with tf.GradientTape() as tape:
             inputs = {"ids": batch["ids"], "values": batch["values"]}
-            logits = tf.reshape(self._model(inputs, training=True), [-1])
+            logits = tf.cast(tf.reshape(self._model(inputs, training=True), [-1]), tf.float32)
             for biases in self.position_biases:
                 logits += tf.gather(biases.value, batch["positions"])
             losses = tf.nn.softplus(logits) - batch["labels"] * logits
             loss = tf.reduce_sum(losses * batch["weights"]) * self._loss_scale
-            penalised = loss + sum(self._model.losses) / self._cluster.replicas
-        gradients = tape.gradient(penalised, [variables for _, variables in self._groups])
+            penalty = sum(tf.cast(term, tf.float32) for term in self._model.losses)
+            penalised = loss + penalty / self._cluster.replicas
+        gradients = _gradients(tape, penalised, [variables for _, variables in self._groups])
         for (optimizer, variables), own in zip(self._groups, gradients, strict=True):
             # A weight that the model doesn't use has no gradient, and Keras would warn of it.
             used = [pair for pair in zip(own, variables, strict=True) if pair[0] is not None]
             optimizer.apply_gradients(used)
         return loss
+
+
+def _gradients(tape: tf.GradientTape, loss: tf.Tensor, variables: Any) -> Any:
+    operations = loss.graph.get_operations()
+    if not any(tensor.dtype == tf.float16 for step in operations for tensor in step.outputs):
+        return tape.gradient(loss, variables)
+    scaled = tape.gradient(loss, variables, tf.constant(_FLOAT16_SCALE))
+    return tf.nest.map_structure(_unscaled, scaled)
+
+
+def _unscaled(gradient: Any) -> Any:
+    """The gradient at its true size, without the numbers that overflowed."""
+    if gradient is None:
+        return None
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(_unscaled(gradient.values), gradient.indices, gradient.dense_shape)
+    return tf.where(tf.math.is_finite(gradient), gradient / _FLOAT16_SCALE, 0)
