@@ -7,8 +7,8 @@ import pytest
 from tests.helpers import ROOT, python
 
 LEVELS = [
-    {"errors", "schema", "layout", "metrics", "allocator", "progress", "sparse"},
-    {"locations"},
+    {"errors"},
+    {"schema", "layout", "metrics", "allocator", "progress", "sparse", "locations", "significance"},
     {"config", "calibration"},
     {"data"},
     {"layers", "optimizers"},

@@ -19,6 +19,7 @@ from tfctr.data.rowstore import Rows
 from tfctr.errors import InputError
 from tfctr.export.folder import reading
 from tfctr.features.encoding import Encoding
+from tfctr.training.own_model import float32_policy
 from tfctr.training.record import Record
 
 Scorer = Callable[[Rows], np.ndarray]
@@ -99,7 +100,7 @@ class Fitted:
         """Opens a run, whose record may have been read already."""
         record = record or Record.load(folder)
         path = folder / "state" / "model.keras"
-        with reading(folder):
+        with reading(folder), float32_policy():
             try:
                 model = keras.saving.load_model(path, compile=with_optimizer, safe_mode=True)
             except TypeError as error:

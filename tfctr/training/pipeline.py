@@ -146,8 +146,8 @@ def _continue(
     rows, allocator = preparation.following(earlier.encoding, config)
     admitted = sum(len(rows) for rows, _ in allocator.inherited)
     note = f"Warm start: {admitted:,} ids were admitted and {len(allocator.freed):,} evicted."
-    model = copy_model(earlier.model, rows.encoding.layout, config)
-    hand_over_rows(model, allocator)
+    model = copy_model(earlier.model, rows.encoding.layout, config, earlier.encoding.layout)
+    hand_over_rows(model, allocator, rows.encoding.layout)
     if around.cluster.replicas > 1:
         with around.cluster.strategy.scope():
             model = copy_model(model, rows.encoding.layout, config)
