@@ -8,7 +8,9 @@ import keras
 import pandas as pd
 
 from tfctr.config import Config, read_settings
-from tfctr.data.clicklog import AlreadyConsumedError, ClickLog, Precedent
+from tfctr.data.clicklog import ClickLog, Inputs, Sources
+from tfctr.data.history import History
+from tfctr.data.intake import NothingNewError
 from tfctr.errors import InputError
 from tfctr.features import FeatureEncoder
 from tfctr.layout import Layout
@@ -20,7 +22,7 @@ from tfctr.run import PathLike, Run, load
 from tfctr.training.checkpoints import clear_checkpoints
 from tfctr.training.cluster import Cluster, default_cluster
 from tfctr.training.fitted import Fitted
-from tfctr.training.job import Sources, continued_settings, read_sources
+from tfctr.training.job import read_first, read_next
 from tfctr.training.pipeline import Extras, train
 
 
@@ -74,21 +76,24 @@ def fit(
     earlier = warm_start if isinstance(warm_start, Run | None) else load(warm_start)
     if earlier and (encoder or make_model):
         raise InputError("A warm start keeps its model and encoder. Leave model= and encoder= out.")
+    sources, history = Sources(data, valid, test), History()
     if earlier:
-        record = earlier.fitted.record
-        chosen, precedent = continued_settings(record, settings), record.precedent()
+        history = earlier.known_history()
+        try:
+            log = read_next(sources, settings, progress, earlier.fitted.record, history)
+        except NothingNewError as error:
+            progress.say(f"{error} Nothing was changed.")
+            return earlier
     elif encoder:
         chosen = encoder.config.updated(**settings | {"search": False})
-        precedent = Precedent(encoder.columns, encoder.time_column)
+        log = read_first(
+            sources, chosen, progress, inputs=Inputs(encoder.columns, encoder.time_column)
+        )
     else:
-        chosen, precedent = Config().updated(**settings), None
-    try:
-        log = read_sources(Sources(data, valid, test), chosen, progress, precedent)
-    except AlreadyConsumedError:
-        assert earlier
-        progress.say("The model has learned these rows already, and stays as it is.")
-        return earlier
-    extras = Extras(folder, callbacks, make_model, encoder.encoding if encoder else None, cluster)
+        log = read_first(sources, Config().updated(**settings), progress)
+    extras = Extras(
+        folder, callbacks, make_model, encoder.encoding if encoder else None, cluster, history
+    )
     run = fit_log(log, progress, extras, earlier.fitted if earlier else None)
     if folder and not cluster.worker:
         clear_checkpoints(folder)
@@ -115,7 +120,7 @@ def compare(
     for name in models:
         if name not in MODELS:
             raise InputError(f"There is no model {name!r}. Choose from: {', '.join(MODELS)}.")
-    log = read_sources(Sources(data, valid, test), chosen, progress)
+    log = read_first(Sources(data, valid, test), chosen, progress)
     progress.say(columns_text(log))
     table = {}
     for name in models:

@@ -91,6 +91,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     calibrate: bool = True
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
     evict_after: Count = 30
+    relearn: bool = False
 
     cache_dir: str | None = None
     checkpoint_seconds: Amount = 60.0

@@ -11,6 +11,7 @@ from tfctr.export.saved_model import check_saved_model, write_saved_model
 from tfctr.report.page import render_report
 from tfctr.training.fitted import Fitted
 from tfctr.training.gate import Ruling, judge_candidate
+from tfctr.training.record import folder_history
 
 _CHECKED_ROWS = 256
 
@@ -52,7 +53,8 @@ def _ruling(candidate: Fitted, folder: ModelFolder) -> Ruling:
     except InputError as error:
         objection = f"the published version can't be compared with ({str(error).rstrip('.')})"
         return Ruling([objection], "The models were not compared.")
-    ruling = judge_candidate(candidate, published)
+    history = candidate.record.facts.history = folder_history(folder, published.record)
+    ruling = judge_candidate(candidate, published, history)
     candidate.record.metrics["previous"] = {
         rows: published.record.metrics.get(rows) for rows in ("valid", "test")
     }

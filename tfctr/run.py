@@ -11,6 +11,7 @@ import pandas as pd
 
 from tfctr.config import Config
 from tfctr.data.clicklog import open_labelled
+from tfctr.data.history import History
 from tfctr.export.folder import ModelFolder
 from tfctr.features import FeatureEncoder
 from tfctr.features.embeddings import embedding_frame
@@ -21,6 +22,7 @@ from tfctr.report.text import summary_text
 from tfctr.schema import Column
 from tfctr.training.evaluation import evaluate
 from tfctr.training.fitted import Fitted
+from tfctr.training.record import folder_history
 
 PathLike = str | os.PathLike[str]
 
@@ -49,7 +51,7 @@ class Run:
 
     @property
     def encoder(self) -> FeatureEncoder:
-        return FeatureEncoder(self.fitted.encoding, self.config)
+        return FeatureEncoder(self.fitted.encoding, self.config, self.fitted.record.seen)
 
     @property
     def columns(self) -> list[Column]:
@@ -101,6 +103,14 @@ class Run:
             if self._origin == target.run_path(version).resolve():
                 return version
         return publish(self.fitted, target, force)
+
+    def known_history(self) -> History:
+        """What it knows of earlier days; for a folder's served version, what the folder does."""
+        if self._origin and self._origin.exists():
+            folder = ModelFolder(self._origin.parent.parent)
+            if [int(self._origin.name)] == folder.published()[-1:]:
+                return folder_history(folder, self.fitted.record)
+        return self.fitted.record.history
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `export` puts in runs/N/report.html."""

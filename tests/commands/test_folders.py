@@ -48,7 +48,7 @@ def folder(tmp_path):
     "name",
     [
         *("runs/20240301/metrics.json", "runs/sweep/log", "serving/1/saved_model.pb", "runs"),
-        *(".staging/draft.txt", "checkpoint", "ledger.json", ".lock", "tfctr.json"),
+        *(".staging/draft.txt", "checkpoint", ".lock", "tfctr.json"),
     ],
 )
 def test_an_unrelated_folder_is_refused_untouched(name, small_run, tmp_path, cli):

@@ -139,7 +139,7 @@ def test_click_rates_never_see_a_rows_own_label():
 
     def rate_rows(labels):
         rows = encoder.encode(frame) | {"labels": labels, "weights": np.ones(9000, "f4")}
-        store = RowStore([rows | {"row": np.arange(9000)}], seed=0)
+        store = RowStore([rows | {"row": np.arange(9000), "folds": np.arange(9000) % 10}], seed=0)
         encoded = join_rows(
             list(add_pairs(encoder.encoding, store, encoder.config.updated(rates=[["u"]]))[1])
         )

@@ -11,9 +11,10 @@ from tfctr.config import Config, read_settings
 from tfctr.errors import InputError, NotPublishedError
 
 if TYPE_CHECKING:
+    from tfctr.data.clicklog import Sources
+    from tfctr.data.history import History
     from tfctr.export.folder import ModelFolder
     from tfctr.run import Run
-    from tfctr.training.job import Sources
 
 _DEMO_ROWS = 24_000
 
@@ -55,8 +56,8 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _sources(arguments: argparse.Namespace) -> "Sources":
+    from tfctr.data.clicklog import Sources
     from tfctr.data.synthetic import demo_log
-    from tfctr.training.job import Sources
 
     return Sources(demo_log(_DEMO_ROWS) if arguments.demo else None)
 
@@ -89,11 +90,12 @@ def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
 
 def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     from tfctr.allocator import share_heaps
-    from tfctr.data.clicklog import AlreadyConsumedError
+    from tfctr.data.history import History
+    from tfctr.data.intake import NothingNewError
     from tfctr.progress import Progress
     from tfctr.training.checkpoints import clear_checkpoints
-    from tfctr.training.job import continued_settings, read_sources
-    from tfctr.training.record import Record
+    from tfctr.training.job import read_first, read_next
+    from tfctr.training.record import Record, folder_history
     from tfctr.training.workers import worker_role
 
     share_heaps()
@@ -105,25 +107,32 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
 
         default_cluster()
     with folder.locked() if is_chief else contextlib.nullcontext():
-        config, precedent, origin = Config().updated(**settings), None, None
+        origin, history, sources = None, History(), _sources(arguments)
         if arguments.warm_start and folder.published():
             origin = folder.run_path(folder.find())
             record = Record.load(origin)
-            config, precedent = continued_settings(record, settings), record.precedent()
+            history = folder_history(folder, record)
         elif arguments.warm_start:
             progress.say(f"{folder.path} has no published version yet, so training starts afresh.")
         try:
             with importing_tensorflow():
-                log = read_sources(_sources(arguments), config, progress, precedent)
-        except AlreadyConsumedError:
-            print(f"Version {folder.find()} has learned these rows already. Nothing was changed.")
+                if origin:
+                    log = read_next(sources, settings, progress, record, history)
+                else:
+                    log = read_first(
+                        sources, Config().updated(**settings), progress, _known(folder)
+                    )
+        except NothingNewError as error:
+            if not origin:
+                raise
+            print(f"{error} Nothing was changed: version {folder.find()} is served.")
             return
         from tfctr.api import fit_log
         from tfctr.training.fitted import Fitted
         from tfctr.training.pipeline import Extras
 
         earlier = Fitted.load(origin, record) if origin else None
-        run = fit_log(log, progress, Extras(folder.checkpoint), earlier)
+        run = fit_log(log, progress, Extras(folder.checkpoint, history=history), earlier)
         del log, earlier
         if is_chief:
             try:
@@ -132,6 +141,15 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
                 print(run)
                 clear_checkpoints(folder.checkpoint)
                 raise
+
+
+def _known(folder: "ModelFolder") -> "History | None":
+    from tfctr.training.record import Record, folder_history
+
+    # Training afresh is the remedy for a damaged folder, and the gate will report the damage.
+    with contextlib.suppress(InputError):
+        return folder_history(folder, Record.load(folder.run_path(folder.find())))
+    return None
 
 
 def _publish(run: "Run", folder: "ModelFolder", arguments: argparse.Namespace) -> None:

@@ -99,6 +99,9 @@ def _add_versions(parser: argparse.ArgumentParser) -> None:
     switch: dict[str, Any] = {"action": "store_true", "default": False}
     number: dict[str, Any] = {"type": int, "metavar": "N", "default": None}
     group.add_argument("--force", **switch, help="publish even if the gate objects")
+    group.add_argument(
+        "--relearn", action="store_true", help="learn refused or withdrawn files too"
+    )
     add = group.add_mutually_exclusive_group().add_argument
     add("--warm-start", **switch, help="go on from the published version, if there is one")
     add("--rollback", **switch, help="withdraw the newest version, deleting nothing")

@@ -60,6 +60,10 @@ class Block:
             codes[name] = narrowed(np.cumsum(used) - 1, len(values[name])).take(chosen)
         return Block(values, codes, take_rows(self.targets, rows))
 
+    def only(self, names: Sequence[str]) -> "Block":
+        values, codes = {n: self.values[n] for n in names}, {n: self.codes[n] for n in names}
+        return Block(values, codes, self.targets)
+
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":
         """One block, in which no value stands twice."""
@@ -94,6 +98,12 @@ def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
     is_number = pa.types.is_floating(distinct.type)
     codes = narrowed(encoded.indices.to_numpy(), len(distinct))
     return distinct.to_numpy() if is_number else distinct, codes
+
+
+def is_missing(values: Values) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return np.isnan(values)
+    return pc.equal(values, "").to_numpy(zero_copy_only=False)
 
 
 def id_text(cells: Cells) -> pa.StringArray:

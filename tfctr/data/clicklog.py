@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from tfctr.config import Config
+from tfctr.data import columns as choices
 from tfctr.data import split
 from tfctr.data.blocks import Block
-from tfctr.data.columns import (
-    candidate_names,
-    declared_kinds,
-    judge_columns,
-    spelled_as_in,
-    typed_columns,
-)
+from tfctr.data.history import ColumnSummary, History, Period
+from tfctr.data.intake import Intake
+from tfctr.data.overview import summarize_columns
+from tfctr.data.partition import FOLDS, Partition
 from tfctr.data.profile import Profile
 from tfctr.data.readers import Log, open_log
 from tfctr.data.spool import Spool
@@ -26,24 +24,29 @@ from tfctr.schema import Column
 
 
 @dataclasses.dataclass(frozen=True)
-class Precedent:
-    """What an earlier run settled.
+class Sources:
+    """Paths or tables. Without `valid`, rows are held out of `data`, unless `hold_out` is off."""
+
+    data: Any = None
+    valid: Any = None
+    test: Any = None
+    hold_out: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """The columns that a model reads.
 
     Attributes:
-        unlearned: The rows that it held out and has yet to learn.
-        consumed: Digests of the sources that it has trained on.
+        time_column: What orders the rows for the split, whether or not it is an input.
+        left_out: Why each of the log's other columns is no input.
+        remarks: The stray cell that made text of a column, by column.
     """
 
-    columns: Sequence[Column]
+    columns: list[Column]
     time_column: Column | None = None
-    positions: Sequence[str] = ()
-    unlearned: Block | None = None
-    unlearned_digests: Sequence[str] = ()
-    consumed: Sequence[str] = ()
-
-
-class AlreadyConsumedError(Exception):
-    """The earlier run has trained on every source that was given."""
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
+    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,21 +55,23 @@ class ClickLog:
 
     Attributes:
         config: The settings, with column names spelled as in the log.
-        left_out: Why each of the other columns is no input.
-        remarks: The stray cell that made text of a column, by column.
         train: Makes one pass over the training rows.
         sample: At most `search_rows` of them, drawn at random, in the log's order.
         thinned: Makes one pass over the non-clicks that `negative_rate` kept from training.
         valid: The validation rows; the sample if none were asked for.
         test: The rows to report on, if any.
-        time_column: What orders the rows for the split, whether or not it is an input.
-        digests: Of the training sources, then of the validation and test sources.
+        overview: A weighted sample of the training and the held-out rows.
+        summaries: What it shows of each column.
+        sources: The digests of each source of training rows, by its name.
+        valid_digests: Those of the validation rows' own sources.
+        chance: How likely two separate impressions are to have equal inputs.
+        recent_rate: Where the latest rows validate, the click rate of a longer stretch before.
+        ends_low: Whether the log's last rows have far fewer clicks than the rest.
+        notes: What was passed over or set aside.
     """
 
     config: Config
-    columns: list[Column]
-    left_out: dict[str, str]
-    remarks: dict[str, str]
+    inputs: Inputs
     train: Callable[[], Iterator[Block]]
     train_rows: int
     sample: Block
@@ -74,181 +79,179 @@ class ClickLog:
     valid: Block
     split: str
     test: Spool | None
-    time_column: Column | None
     positions: list[str]
-    digests: dict[str, list[str]]
+    overview: Block
+    summaries: dict[str, ColumnSummary]
+    period: Period
+    sources: dict[str, list[str]]
+    valid_digests: list[str]
+    chance: float
+    recent_rate: float | None
+    ends_low: bool
+    notes: list[str]
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.inputs.columns
 
     def with_settings(self, **settings: Any) -> "ClickLog":
         return dataclasses.replace(self, config=self.config.updated(**settings))
 
+    def after(self, rows: Block) -> "ClickLog":
+        """With these rows to train on first, thinned as its own are."""
+        labels, random = rows.targets["labels"] > 0, np.random.default_rng(self.config.seed)
+        kept = split.with_fewer_negatives(labels | True, labels, self.config.negative_rate, random)
+        block, own = rows.take(np.flatnonzero(kept)), self.train
+        # Rows that came from files of their own were in no fold.
+        block.targets.setdefault("folds", random.integers(FOLDS, size=len(block), dtype=np.uint8))
 
-def open_labelled(source: Any, config: Config, expected: Sequence[str] = ()) -> Log:
+        def train() -> Iterator[Block]:
+            yield block
+            yield from own()
+
+        return dataclasses.replace(self, train=train, train_rows=self.train_rows + len(block))
+
+
+def open_labelled(
+    source: Any, config: Config, expected: Sequence[str] = (), every_column: bool = False
+) -> Log:
     return open_log(
         source,
         format=config.format,
         encoding=config.encoding,
         label=config.label,
         expected=[*expected, config.label],
+        every_column=every_column,
     )
 
 
-def read_click_log(
-    data: Any,
+def read_new_log(
+    sources: Sources, config: Config, progress: Progress, history: History | None = None
+) -> ClickLog:
+    """Reads a log and decides what its columns are."""
+    intake = Intake(history=history)
+    files = intake.files(sources.data, sources.valid)
+    log = open_labelled(intake.once_each(files) if files else sources.data, config, (), True)
+    config = choices.spelled_as_in(log, config)
+    declared = choices.declared_kinds(config)
+    names = choices.candidate_names(log, config)
+    profiles = {name: Profile(name) for name in [*names, *filter(None, [config.time])]}
+    spool = Spool(log, list(profiles), config, progress, list(profiles.values()))
+    intake.check_table(spool)
+
+    constant = {name for name, profile in profiles.items() if profile.constant}
+    columns = choices.typed_columns(log, {name: profiles[name] for name in names}, config)
+    times = [c for c in columns if c.kind == "time" and c.name not in constant]
+    time_column = times[0] if len(times) == 1 else None
+    if config.time:
+        time_column = profiles[config.time].column("time")
+    holds_out = sources.hold_out and sources.valid is None
+    partition = Partition(spool, columns, time_column, config, holds_out, history or History())
+    columns, left_out = choices.judge_columns(log, columns, constant, partition.sample, config)
+    undeclared = [column.name for column in columns if column.name not in declared]
+    remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
+    inputs = Inputs(columns, time_column, left_out, remarks)
+    read = _assembled(sources, partition, inputs, config, progress, intake)
+    choices.refuse_giveaways(log, read.summaries, config)
+    return read
+
+
+def read_next_log(
+    sources: Sources,
     config: Config,
     progress: Progress,
+    inputs: Inputs,
     *,
-    valid: Any = None,
-    test: Any = None,
-    precedent: Precedent | None = None,
-    hold_out: bool = True,
+    positions: Sequence[str] = (),
+    learned: Sequence[str] = (),
+    history: History | None = None,
 ) -> ClickLog:
-    """Reads the sources. Without `valid`, it holds out validation rows unless told not to."""
-    random = np.random.default_rng(config.seed)
-    if precedent:
-        columns, time_column = list(precedent.columns), precedent.time_column
-        spool = _unconsumed(data, precedent, config, progress)
-    else:
-        log = open_labelled(data, config)
-        config = spelled_as_in(log, config)
-        declared_kinds(config)
-        names = [*candidate_names(log, config), *filter(None, [config.time])]
-        profiles = {name: Profile(name) for name in names}
-        spool = Spool(log, names, config, progress, list(profiles.values()))
-    split.require_both_classes(
-        spool.labels,
-        f"{spool.name}: the rows",
-        f"Check that {config.label!r} is the label column, or give more rows.",
-        each=2 if hold_out and valid is None else 1,
-    )
-    if not precedent:
-        constant = {name for name, profile in profiles.items() if profile.constant}
-        inputs = {name: profiles[name] for name in candidate_names(log, config)}
-        columns = typed_columns(log, inputs, config)
-        if not columns:
-            raise InputError(f"{log.name}: there is no column to learn from besides the label.")
-        times = [c for c in columns if c.kind == "time" and c.name not in constant]
-        time_column = times[0] if len(times) == 1 else None
-        if config.time:
-            time_column = profiles[config.time].column("time")
+    """Reads a log for a model whose inputs are settled, less the sources that it has `learned`."""
+    columns = [*inputs.columns, *filter(None, [inputs.time_column])]
+    names = list(dict.fromkeys(column.name for column in columns))
+    intake = Intake(learned, history)
 
-    held_out, how = np.zeros(len(spool.labels), bool), ""
-    if hold_out and valid is None:
-        held_out, how = _hold_out(spool, time_column, config, random)
-    training = ~held_out
-    if config.negative_rate < 1:
-        training = _with_fewer_negatives(training, spool.labels, config.negative_rate, random)
-    sample = spool.gather(columns, split.at_most(training, config.search_rows, random))
-    left_out: dict[str, str] = {}
-    remarks: dict[str, str] = {}
-    if precedent:
-        _require_fitting_ids(spool, columns)
-    else:
-        columns, left_out = judge_columns(log, columns, constant, sample, config)
-        undeclared = [c.name for c in columns if c.name not in declared_kinds(config)]
-        remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
+    def read(source: Any) -> tuple[Log, Spool]:
+        log = open_labelled(source, config, names, every_column=True)
+        spool = Spool(log, names, config, progress, positions=positions)
+        _require_fitting_cells(spool, columns)
+        return log, spool
+
+    files = intake.files(sources.data, sources.valid)
+    log, spool = intake.readable(files, read) if files else read(sources.data)
+    intake.check_table(spool)
+    roles = config.label, config.weight, config.group, config.position, *config.ignore
+    known = {log.find(name) for name in (*names, *inputs.left_out, *roles) if name}
+    new = [name for name in log.columns if name not in known | log.index_columns]
+    reason = "it came after the first training; train afresh to use it"
+    inputs = dataclasses.replace(inputs, left_out=inputs.left_out | dict.fromkeys(new, reason))
+    holds_out = sources.hold_out and sources.valid is None
+    partition = Partition(
+        spool, inputs.columns, inputs.time_column, config, holds_out, history or History()
+    )
+    return _assembled(sources, partition, inputs, config, progress, intake)
+
+
+def _assembled(
+    sources: Sources,
+    partition: Partition,
+    inputs: Inputs,
+    config: Config,
+    progress: Progress,
+    intake: Intake,
+) -> ClickLog:
+    spool, columns = partition.spool, inputs.columns
+    names = [column.name for column in columns]
 
     def read_other(source: Any) -> Spool:
-        names = [column.name for column in columns]
-        other = open_labelled(source, config, names)
-        return Spool(other, names, config, progress, positions=spool.positions)
+        log = open_labelled(source, config, names)
+        return Spool(log, names, config, progress, positions=spool.positions)
 
-    digests = {"train": spool.digests, "valid": [], "test": []}
-    if valid is not None:
-        other = read_other(valid)
-        everything = np.ones(len(other.labels), bool)
-        chosen = split.at_most(everything, config.validation_rows, random)
-        split.require_both_classes(
-            other.labels[chosen], f"{other.name}: the validation rows", "Give more rows."
-        )
-        validation, spool.positions = other.gather(columns, chosen), other.positions
+    how, valid_digests = partition.how, []
+    if sources.valid is not None:
+        other, random = read_other(sources.valid), np.random.default_rng(config.seed)
+        chosen = split.at_most(other.labels | True, config.validation_rows, random)
+        rows = f"{other.name}: the validation rows"
+        split.require_both_classes(other.labels[chosen], rows, "Give more rows.")
+        valid, valid_digests = other.gather(columns, chosen), other.digests
+        spool.positions = other.positions
         how = other.name if chosen.all() else f"drawn from the {len(chosen):,} of {other.name}"
-        digests["valid"] = other.digests
+    elif sources.hold_out:
+        valid = spool.gather(columns, partition.held_out, **partition.targets("held_out"))
     else:
-        validation = spool.gather(columns, held_out) if hold_out else sample
-    test_spool = None if test is None else read_other(test)
-    if test_spool:
-        digests["test"] = test_spool.digests
-
-    carried = _rows_to_carry(precedent, digests, config, random)
-
-    def train() -> Iterator[Block]:
-        yield from carried
-        yield from spool.blocks(columns, training)
-
-    train_rows = int(training.sum()) + sum(map(len, carried))
+        valid = partition.sample
+    overview = partition.overview
     return ClickLog(
-        config, columns, left_out, remarks, train, train_rows, sample,
-        lambda: spool.blocks(columns, ~(held_out | training)), validation, how, test_spool,
-        time_column, spool.positions, digests,
-    )  # fmt: skip
+        config=config,
+        inputs=inputs,
+        train=lambda: spool.blocks(columns, partition.training, **partition.targets("training")),
+        train_rows=int(partition.training.sum()),
+        sample=partition.sample,
+        thinned=lambda: spool.blocks(columns, partition.thinned),
+        valid=valid,
+        split=how,
+        test=None if sources.test is None else read_other(sources.test),
+        positions=spool.positions,
+        overview=overview.only(names),
+        summaries=summarize_columns(overview, columns),
+        period=partition.period,
+        sources=spool.sources,
+        valid_digests=valid_digests,
+        chance=partition.chance,
+        recent_rate=partition.recent_rate,
+        ends_low=partition.ends_low,
+        notes=[*intake.notes, *partition.notes],
+    )
 
 
-def _unconsumed(data: Any, precedent: Precedent, config: Config, progress: Progress) -> Spool:
-    names = [column.name for column in (*precedent.columns, precedent.time_column) if column]
-    given = open_labelled(data, config, names)
-    log = given.without(precedent.consumed)
-    if log is None:
-        raise AlreadyConsumedError
-    if skipped := len(given.files) - len(log.files):
-        progress.say(f"Passing over {skipped:,} of {len(given.files):,} files, learned already")
-    spool = Spool(log, names, config, progress, positions=precedent.positions)
-    if spool.digests[0] in precedent.consumed:
-        raise AlreadyConsumedError
-    return spool
-
-
-def _hold_out(
-    spool: Spool, time_column: Column | None, config: Config, random: np.random.Generator
-) -> tuple[np.ndarray, str]:
-    labels = spool.labels
-    size = split.validation_size(len(labels), config)
-    if time_column is None:
-        return split.random_rows(labels, size, random), "drawn at random"
-    name = time_column.name
-    times = [Block.of(batch, [time_column]).numbers(name) for batch in spool.batches()]
-    latest = split.latest_rows(np.concatenate(times), size, random)
-    if config.time:
-        remedy = "Give --valid, or more rows."
-        split.require_both_classes(labels[latest], f"The latest rows by {name!r}", remedy)
-        split.require_both_classes(labels[~latest], f"The earlier rows by {name!r}", remedy)
-    if split.has_both_classes(labels[latest]) and split.has_both_classes(labels[~latest]):
-        return latest, f"the latest by {name}"
-    how = f"drawn at random, as a split by {name} leaves one class on a side"
-    return split.random_rows(labels, size, random), how
-
-
-def _with_fewer_negatives(
-    mask: np.ndarray, labels: np.ndarray, rate: float, random: np.random.Generator
-) -> np.ndarray:
-    negatives = mask & ~labels
-    return mask & labels | split.at_most(negatives, max(round(negatives.sum() * rate), 1), random)
-
-
-def _rows_to_carry(
-    precedent: Precedent | None,
-    digests: dict[str, list[str]],
-    config: Config,
-    random: np.random.Generator,
-) -> list[Block]:
-    """The earlier run's validation rows, unless they are among this run's sources again."""
-    if precedent is None or precedent.unlearned is None:
-        return []
-    if any(digest in given for digest in precedent.unlearned_digests for given in digests.values()):
-        return []
-    labels = precedent.unlearned.targets["labels"] > 0
-    kept = _with_fewer_negatives(np.ones_like(labels), labels, config.negative_rate, random)
-    return [precedent.unlearned.take(np.flatnonzero(kept))]
-
-
-def _require_fitting_ids(spool: Spool, columns: Sequence[Column]) -> None:
-    number_ids = [c for c in columns if c.kind == "categorical" and c.dtype == "float64"]
-    for batch in spool.batches() if number_ids else ():
-        block = Block.of(batch, number_ids)
-        for name in block.values:
-            for row in np.flatnonzero(block.numbers(name) == MISFIT)[:1]:
-                cells = batch.cells[name]
-                raise InputError(
-                    f"{batch.place(row)}: column {name!r} holds "
-                    f"{cells.values[int(cells.codes[row])].as_py()!r}, but the model reads its "
-                    f"ids as numbers. Train afresh, without --warm-start and with --text {name}."
-                )
+def _require_fitting_cells(spool: Spool, columns: Sequence[Column]) -> None:
+    for batch in spool.batches():
+        block = Block.of(batch, columns)
+        for column in columns:
+            if (column.kind, column.dtype) == ("categorical", "float64"):
+                name = column.name
+                if found := batch.cite(name, block.values[name] == MISFIT):
+                    raise InputError(
+                        f"{found}, but the model reads its ids as numbers. "
+                        f"Train afresh, without --warm-start and with --text {name}."
+                    )

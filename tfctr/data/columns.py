@@ -1,6 +1,7 @@
 """Decides which columns a model reads and as what: the user's word first, then the data's."""
 
 import dataclasses
+import shlex
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,12 +9,11 @@ import numpy as np
 from tfctr.config import Config
 from tfctr.data import roles
 from tfctr.data.blocks import Block
+from tfctr.data.history import ColumnSummary
 from tfctr.data.profile import Profile
 from tfctr.data.readers import Log
 from tfctr.errors import InputError
 from tfctr.schema import Column, Kind
-
-_JUDGED_ROWS = 50_000
 
 
 def spelled_as_in(log: Log, config: Config) -> Config:
@@ -69,6 +69,8 @@ def candidate_names(log: Log, config: Config) -> list[str]:
 
 def typed_columns(log: Log, profiles: Mapping[str, Profile], config: Config) -> list[Column]:
     """Each profiled column. Undeclared whole numbers are numeric until `judge_columns` decides."""
+    if not profiles:
+        raise InputError(f"{log.name}: there is no column to learn from besides the label.")
     kinds = {**log.declared, **declared_kinds(config)}
     return [
         profile.column(
@@ -82,30 +84,20 @@ def judge_columns(
     log: Log, columns: Sequence[Column], constant: set[str], sample: Block, config: Config
 ) -> tuple[list[Column], dict[str, str]]:
     """The model's columns, and the reason for each one that is left out."""
-    declared = {*declared_kinds(config), *(name for pair in config.cross or () for name in pair)}
-    step = -(-len(sample) // _JUDGED_ROWS)
+    declared = declared_names(config)
     labels = sample.targets["labels"]
     kept, left_out = [], dict.fromkeys(config.ignore, "ignored")
     for column in columns:
         name, codes = column.name, sample.codes[column.name]
         numbers = sample.numbers(name) if column.dtype == "float64" else None
-        could_be_id = column.kind == "categorical" or (column.kind == "numeric" and column.whole)
         if name in declared:
             pass
         elif name in log.index_columns:
             left_out[name] = "a pandas index"
         elif name in constant:
             left_out[name] = "constant"
-        elif could_be_id and roles.is_row_id(name, codes, numbers):
+        elif roles.could_be_id(column) and roles.is_row_id(name, codes, numbers):
             left_out[name] = "a row id: no value repeats"
-        elif roles.gives_label_away(
-            codes[::step], None if numbers is None else numbers[::step], labels[::step]
-        ):
-            raise InputError(
-                f"{log.name}: column {name!r} gives the label away: it alone tells clicks from "
-                "non-clicks, so it is probably recorded after the click. Leave it out with "
-                "--ignore, or keep it with --categorical, --numeric, --multi or --time."
-            )
         if name in left_out:
             continue
         undecided = name not in log.declared and name not in config.numeric
@@ -116,6 +108,26 @@ def judge_columns(
         reasons = "; ".join(f"{name!r} is {reason}" for name, reason in left_out.items())
         raise InputError(f"{log.name}: no column is left to learn from. {reasons}".strip())
     return kept, left_out
+
+
+def declared_names(config: Config) -> set[str]:
+    return {*declared_kinds(config), *(name for pair in config.cross or () for name in pair)}
+
+
+def refuse_giveaways(log: Log, summaries: Mapping[str, ColumnSummary], config: Config) -> None:
+    declared = declared_names(config)
+    names = [
+        n for n, summary in summaries.items() if summary.gives_label_away and n not in declared
+    ]
+    if names:
+        one = len(names) == 1
+        raise InputError(
+            f"{log.name}: {'column' if one else 'columns'} {', '.join(map(repr, names))} "
+            f"{'gives' if one else 'give'} the label away: some values occur only with a click, so "
+            "they are probably recorded after it, and unknown when an ad is chosen. Add "
+            f"--ignore {shlex.quote(','.join(names))}, or keep a column with --categorical, "
+            "--numeric, --multi or --time."
+        )
 
 
 def _holds_ids(column: Column, numbers: np.ndarray, labels: np.ndarray) -> bool:

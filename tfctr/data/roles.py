@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from tfctr import metrics
+from tfctr.schema import Column
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku"}
 # Run together with "id", as in "userid". Any word would match "paid" and "bid" too.
@@ -13,6 +14,9 @@ _FEW_VALUES = 24
 _SIGNIFICANT = 4.0
 _LARGE_SHARE = 0.02
 _GIVEAWAY_AUC = 0.995
+# Real logs are untidy: a few purchases have lost their click.
+_STRAY_SHARE = 0.02
+_NO_LUCK = np.log(1e-7)
 
 
 def is_named_as_id(name: str) -> bool:
@@ -80,6 +84,16 @@ def _is_jagged(counts: np.ndarray) -> bool:
     return len(apart) > 0 and apart.mean() > 0.25
 
 
+def could_be_id(column: Column) -> bool:
+    return column.kind == "categorical" or (column.kind == "numeric" and column.whole)
+
+
+def coincidence(codes: np.ndarray) -> float:
+    """How likely two rows are to hold the same value."""
+    counts = np.bincount(codes).astype(np.float64)
+    return float(counts @ (counts - 1) / max(len(codes) * (len(codes) - 1), 1))
+
+
 def is_row_id(name: str, codes: np.ndarray, numbers: np.ndarray | None) -> bool:
     """Whether a column of text, or of these whole numbers, only tells the rows apart."""
     if len(codes) < 20 or np.bincount(codes).max() > 1:
@@ -94,14 +108,8 @@ def _is_dense_range(numbers: np.ndarray) -> bool:
     return bool(np.ptp(numbers) < 20 * len(numbers))
 
 
-def gives_label_away(codes: np.ndarray, numbers: np.ndarray | None, labels: np.ndarray) -> bool:
-    """Whether this column alone all but perfectly tells clicks from non-clicks."""
-    if min(labels.sum(), len(labels) - labels.sum()) < 10:
-        return False
-    if numbers is not None:
-        ranks = np.nan_to_num(numbers, nan=-np.finfo(float).max)
-        if abs(metrics.auc(labels, ranks) - 0.5) > _GIVEAWAY_AUC - 0.5:
-            return True
+def solo_auc(codes: np.ndarray, numbers: np.ndarray | None, labels: np.ndarray) -> float:
+    """How well a column alone tells clicks from non-clicks, by its size or as an id."""
     # Each half of each class is scored by the other half's click rates.
     clicked = labels > 0
     half = (np.where(clicked, np.cumsum(clicked), np.cumsum(~clicked)) - 1) % 2
@@ -110,4 +118,26 @@ def gives_label_away(codes: np.ndarray, numbers: np.ndarray | None, labels: np.n
     clicks = np.bincount(cell, labels, 2 * size).reshape(2, size)
     shown = np.bincount(cell, minlength=2 * size).reshape(2, size)
     rates = (clicks + labels.mean()) / (shown + 1)
-    return metrics.auc(labels, rates[1 - half, codes]) > _GIVEAWAY_AUC
+    as_id = metrics.auc(labels, rates[1 - half, codes])
+    if numbers is None:
+        return as_id
+    ranks = np.nan_to_num(numbers, nan=-np.finfo(float).max)
+    return max(as_id, 0.5 + abs(metrics.auc(labels, ranks) - 0.5))
+
+
+def gives_label_away(
+    codes: np.ndarray, auc: float, labels: np.ndarray, weights: np.ndarray
+) -> bool:
+    """Whether a column with this `solo_auc` tells all clicks, or has values that mean a click."""
+    if min(labels.sum(), len(labels) - labels.sum()) < 10:
+        return False
+    terms = labels, weights * labels, weights * (1 - labels)
+    by_value = np.stack([np.bincount(codes, term) for term in terms])
+    # Without a click such a column rests at a value or two, such as 0 and missing.
+    resting = np.cumsum(by_value[:, np.argsort(-by_value[2])[:3]], axis=1)
+    suspects = [by_value.sum(axis=1, keepdims=True) - resting]
+    if np.count_nonzero(by_value.any(axis=0)) <= _FEW_VALUES:
+        suspects.append(by_value)
+    rows, clicks, misses = np.concatenate(suspects, axis=1)
+    is_certain = misses <= _STRAY_SHARE * (1 - np.average(labels, weights=weights)) * clicks
+    return auc > _GIVEAWAY_AUC or bool(any(is_certain & (rows * np.log(labels.mean()) < _NO_LUCK)))

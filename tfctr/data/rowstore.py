@@ -39,6 +39,8 @@ class RowStore:
         self.total_weight = self.click_weight = 0.0
         random = np.random.default_rng(seed)
         for block in blocks:
+            # Only metrics use groups, and the rows of an earlier run may lack them.
+            block = {name: array for name, array in block.items() if name != "groups"}
             block = take_rows(block, random.permutation(len(block["labels"])))
             self._blocks.append({name: self._scratch.put(array) for name, array in block.items()})
             self.rows += len(block["labels"])

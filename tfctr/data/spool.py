@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from tfctr.config import Config
 from tfctr.data.blocks import Block, id_text, read_targets
-from tfctr.data.canonical import join_runs
+from tfctr.data.canonical import join_runs, repeated
 from tfctr.data.cells import Batch
 from tfctr.data.prefetch import prefetched
 from tfctr.data.profile import Profile
 from tfctr.data.readers import Log
+from tfctr.data.rowstore import take_rows
 from tfctr.data.scratch import Scratch
 from tfctr.errors import InputError
 from tfctr.progress import Progress
@@ -27,7 +29,7 @@ class Spool:
     Attributes:
         labels: Whether each row was clicked.
         positions: The values of the position column, after those that were passed in.
-        digests: Tell each file, or the table, from any other.
+        sources: The digests of each file, or of the table, by its name.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class Spool:
         self._config = config
         self._scratch = Scratch(config.cache_dir)
         self._stored = []
+        self._ends: dict[str, int] = {}
         self.name = log.name
         self.positions = list(positions)
         labels = [np.zeros(0, bool)]
@@ -54,6 +57,7 @@ class Spool:
                 for profile in profiles:
                     profile.update(batch)
                 self._note_positions(batch)
+                self._note_ends(batch)
                 if not log.files:
                     for cells in batch.cells.values():
                         (joined,) = join_runs(cells.values, np.array([len(cells.values)]), "\0")
@@ -62,9 +66,20 @@ class Spool:
                 self._stored.append(self._scratch.put_object(batch))
                 bar.update(len(batch))
         self.labels = np.concatenate(labels)
-        self.digests = log.digests or [digest.hexdigest()]
+        self.sources = {str(file.path): file.digests for file in log.sources}
+        self.sources = self.sources or {log.name: [digest.hexdigest()]}
         if log.blank_rows:
             progress.say(f"{log.name}: passed over {log.blank_rows:,} blank rows")
+
+    @property
+    def digests(self) -> list[str]:
+        return [digest for own in self.sources.values() for digest in own]
+
+    def _note_ends(self, batch: Batch) -> None:
+        end = next(reversed(self._ends.values()), 0)
+        sources = batch.sources or repeated(batch.source, len(batch))
+        for name, rows in zip(sources.values.to_pylist(), np.bincount(sources.codes), strict=True):
+            self._ends[name] = end = end + int(rows)
 
     def _note_positions(self, batch: Batch) -> None:
         if self._config.position is None:
@@ -87,10 +102,22 @@ class Spool:
             if chosen.any():
                 yield batch if chosen.all() else batch.take(np.flatnonzero(chosen))
 
-    def blocks(self, columns: Sequence[Column], mask: np.ndarray | None = None) -> Iterator[Block]:
+    def blocks(
+        self, columns: Sequence[Column], mask: np.ndarray, **targets: np.ndarray
+    ) -> Iterator[Block]:
+        """The rows under the mask. Further `targets` have one entry for each row of the log."""
+        more, start = {name: array[mask] for name, array in targets.items()}, 0
         for batch in self.batches(mask):
-            yield Block.of(batch, columns, read_targets(batch, self._config, self.positions))
+            own = take_rows(more, slice(start, start + len(batch)))
+            start += len(batch)
+            yield Block.of(batch, columns, read_targets(batch, self._config, self.positions) | own)
 
-    def gather(self, columns: Sequence[Column], mask: np.ndarray) -> Block:
-        """The rows under the mask, in memory."""
-        return Block.join([b.take(np.arange(len(b))) for b in self.blocks(columns, mask)])
+    def gather(self, columns: Sequence[Column], mask: np.ndarray, **targets: np.ndarray) -> Block:
+        """Those rows, in memory."""
+        blocks = self.blocks(columns, mask, **targets)
+        return Block.join([block.take(np.arange(len(block))) for block in blocks])
+
+    def source_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """For the rows at these positions, each one's place in `sources`."""
+        numbers = pd.Index(list(self.sources)).get_indexer(list(self._ends))
+        return numbers[np.searchsorted(list(self._ends.values()), rows, side="right")]

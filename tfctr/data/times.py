@@ -1,5 +1,7 @@
 """Reads timestamps as seconds since 1970, UTC."""
 
+import datetime
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,6 +78,12 @@ def numbers_to_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarr
     earliest = -_LATEST if time_format == "seconds" else _LATEST / 1e3
     fits = ((seconds >= earliest) & (seconds < _LATEST)) | np.isin(numbers, (0, -1))
     return np.where(fits, seconds, np.nan)
+
+
+def as_text(seconds: float) -> str:
+    return (
+        f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds):%Y-%m-%d %H:%M} UTC"
+    )
 
 
 def epoch_format(largest: float) -> TimeFormat:

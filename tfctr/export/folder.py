@@ -121,6 +121,9 @@ class ModelFolder:
             _move(staging / "run", self.run_path(version))
             self._just_written = version
 
+    def was_withdrawn(self, version: int) -> bool:
+        return (self.run_path(version) / "withdrawn").exists()
+
     def publish(self, version: int) -> None:
         with self.locked():
             if version in self.published():
@@ -131,6 +134,7 @@ class ModelFolder:
             if version != self._just_written:
                 _require_whole(export, "Restore it, or publish another run.")
             _move(export, target)
+            (self.run_path(version) / "withdrawn").unlink(missing_ok=True)
             ownership.remove_if_empty(self.run_path(version))
             self._warn_of_strangers()
 
@@ -143,6 +147,8 @@ class ModelFolder:
                 raise InputError(f"Version {newest} is the only one published in {self.path}.")
             remedy = "Restore it, or move it out of serving/ to go back further."
             _require_whole(self.serving_path(older[-1]), remedy)
+            self.run_path(newest).mkdir(parents=True, exist_ok=True)
+            (self.run_path(newest) / "withdrawn").touch()
             _move(self.serving_path(newest), self.run_path(newest) / "export")
             self._warn_of_strangers()
             return newest, older[-1]
@@ -178,9 +184,8 @@ class ModelFolder:
         taken = [*path.glob("runs/[!.]*"), *path.glob("serving/[!.]*")]
         taken += [p for p in (path / "runs", path / "serving", self.checkpoint) if p.is_file()]
         taken += [p for p in path.glob(".staging/*") if p.name not in ("run", "marker")]
-        # Taking the lock would empty it. A ledger is tfctr's only where tfctr has been.
+        # Taking the lock would empty it.
         taken += [lock] if lock.exists() and lock.stat().st_size else []
-        taken += [] if lock.exists() else path.glob("ledger.json")
         if taken:
             raise InputError(
                 f"{path} is not a model folder: tfctr didn't write its "

@@ -16,7 +16,7 @@ _STATE_FILES = (
 )
 # Pruning leaves behind whatever is not listed here.
 RUN_FILES = (
-    *("config.toml", "metrics.json", "report.html", "state", *_STATE_FILES),
+    *("config.toml", "metrics.json", "report.html", "withdrawn", "state", *_STATE_FILES),
     *("export", *(f"export/{name}" for name in EXPORT_FILES)),
 )
 

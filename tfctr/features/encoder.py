@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from tfctr.config import Config, read_settings
 from tfctr.data.blocks import Block, read_targets
-from tfctr.data.clicklog import open_labelled, read_click_log
+from tfctr.data.clicklog import Sources, open_labelled, read_new_log
 from tfctr.data.rowstore import Rows, RowStore, join_rows
+from tfctr.data.seen import SeenRows
 from tfctr.errors import InputError
-from tfctr.features.census import take_census
+from tfctr.features.census import hashes_of, take_census
 from tfctr.features.encoding import Encoding
 from tfctr.features.fitting import PLAIN_FEATURES, encode_and_name, fit_columns
-from tfctr.features.pairs import add_pairs
+from tfctr.features.pairs import add_pairs, without_own_clicks
 from tfctr.layout import Layout
 from tfctr.locations import local_path
 from tfctr.progress import Progress
@@ -38,7 +39,8 @@ class FeatureEncoder:
         model.fit(encoder.dataset(frame, batch_size=4096))
     """
 
-    def __init__(self, encoding: Encoding, config: Config) -> None:
+    def __init__(self, encoding: Encoding, config: Config, seen: SeenRows | None = None) -> None:
+        self._seen = seen
         self.encoding = encoding
         self.config = config
 
@@ -48,7 +50,7 @@ class FeatureEncoder:
         config = Config().updated(**settings).filled(PLAIN_FEATURES)
         if config.rates:
             raise InputError("Click-rate fields need out-of-fold rows. Train with tfctr.fit.")
-        log = read_click_log(data, config, Progress(verbose=False), hold_out=False)
+        log = read_new_log(Sources(data, hold_out=False), config, Progress(verbose=False))
         census = take_census(log.train(), log.train_rows, log.columns, log.config, {})
         encoding = fit_columns(log.columns, census, log.sample, log.config)
         store = RowStore(encode_and_name(encoding, log.train()), config.seed, config.cache_dir)
@@ -76,9 +78,12 @@ class FeatureEncoder:
     def dataset(self, data: Any, batch_size: int = 4096, shuffle: bool = True) -> tf.data.Dataset:
         """Batches of `(inputs, labels)`, with weights too if the settings name that column.
 
-        The rows are encoded once and held in memory, and shuffled anew for each epoch.
+        The rows are encoded once and held in memory, and shuffled anew for each epoch. Where
+        click rates have counted a row, it gets them without its own click.
         """
         rows = self._rows(data, labelled=True)
+        if "counted" in rows:
+            rows["ids"] = without_own_clicks(self.encoding, rows, rows.pop("counted"))
         count = len(rows["labels"])
         with tf.device("CPU"):
             tensors = {name: tf.constant(array) for name, array in rows.items()}
@@ -108,7 +113,10 @@ class FeatureEncoder:
         parts = []
         for batch in log.batches(names):
             targets = read_targets(batch, self.config) if labelled else None
-            parts.append(self.encoding.encode(Block.of(batch, self.columns, targets)))
+            block = Block.of(batch, self.columns, targets)
+            parts.append(self.encoding.encode(block))
+            if labelled and self.config.rates and self._seen:
+                parts[-1]["counted"] = self._seen.holds(hashes_of(block, self.columns))
         if not parts:
             raise InputError(f"{log.name} has no rows to encode.")
         return join_rows(parts)
@@ -121,9 +129,12 @@ class FeatureEncoder:
                 raise InputError(f"Saving would overwrite {path / name}. Name another folder.")
         self.encoding.save(path)
         (path / "config.toml").write_text(self.config.to_toml(), encoding="utf-8")
+        if self._seen and self.config.rates:
+            self._seen.save(path)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "FeatureEncoder":
         path = local_path(folder)
         settings = read_settings(path / "config.toml")
-        return cls(Encoding.load(path), Config().updated(**settings))
+        seen = SeenRows.load(path) if (path / "seen.npz").exists() else None
+        return cls(Encoding.load(path), Config().updated(**settings), seen)

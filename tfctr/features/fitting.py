@@ -93,7 +93,8 @@ def admit_ids(
     fields = list(encoding.fields)
     for field in new_fields:
         rows = field.rows
-        if field.name in counted:
+        # A pair's key changes as its ids are admitted, so a cross has one shared row.
+        if field.name in counted and field.encoding != "cross":
             # Ids that the cap turns away share hashed rows, at most a tenth as many as the cap.
             frequent = np.count_nonzero(counted[field.name].counts >= config.min_count)
             most = config.max_ids // (10 * len(counted))

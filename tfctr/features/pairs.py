@@ -8,7 +8,8 @@ import pandas as pd
 import tensorflow as tf
 
 from tfctr.config import Config
-from tfctr.data.counting import KeyCounter, most_frequent
+from tfctr.data.counting import Counts, KeyCounter, most_frequent
+from tfctr.data.partition import FOLDS
 from tfctr.data.rowstore import Rows, RowStore
 from tfctr.data.scratch import Scratch
 from tfctr.errors import InputError
@@ -25,7 +26,6 @@ from tfctr.features.vocabulary import (
 from tfctr.layout import Layout
 from tfctr.metrics import logit, sigmoid
 
-FOLDS = 10
 _MAX_RATE_KEYS = 2_000_000
 _PRIOR_ROWS = 2.0
 _COUNT_EDGES = np.array([1, 3, 10, 50])
@@ -90,6 +90,41 @@ def follow_pairs(
     return _count_pairs(inherited, [], store, allocator, config)
 
 
+def recounted(
+    encoding: Encoding, store: RowStore, config: Config
+) -> tuple[Encoding, Iterable[Rows]]:
+    """The same layout, with click rates from the store's rows alone. Also returns those rows."""
+    rates = {
+        field.name: Vocabulary.empty() for field in encoding.fields if field.encoding == "rate"
+    }
+    if not rates:
+        return encoding, store
+    emptied = dataclasses.replace(encoding, vocabularies=encoding.vocabularies | rates)
+    layout = encoding.layout
+    own = min(layout.slots_of(f.name).start for f in encoding.fields if f.encoding in PAIRED)
+    single = (rows | {"ids": rows["ids"][:, :own]} for rows in store)
+    return _with_rates(emptied, RowStore(single, config.seed, config.cache_dir), config)
+
+
+def without_own_clicks(encoding: Encoding, rows: Rows, counted: np.ndarray) -> np.ndarray:
+    """The rows' ids. Those that the click rates have `counted` get them less their own fold."""
+    ids, labels = rows["ids"].copy(), rows["labels"][counted]
+    folds = pd.util.hash_pandas_object(pd.DataFrame(ids[counted]), index=False).to_numpy() % FOLDS
+    for field in encoding.fields:
+        if field.encoding == "rate":
+            vocabulary = encoding.vocabularies[field.name]
+            keys = joint_keys(encoding.layout, field.sources, ids[counted])
+            own = pd.Series(labels).groupby([keys, folds])
+            totals = pd.DataFrame(vocabulary.arrays()).set_index("keys").reindex(keys, fill_value=0)
+            counts = totals["counts"].to_numpy() - own.transform("size").to_numpy()
+            clicks = totals["clicks"].to_numpy() - own.transform("sum").to_numpy()
+            buckets = rate_buckets(counts.clip(0), clicks.clip(0, counts.clip(0)), field.center)
+            ids[counted, encoding.layout.slots_of(field.name).start] = (
+                field.first_row + buckets.astype(int)
+            )
+    return ids
+
+
 def _find_field(encoding: Encoding, name: str) -> str:
     fields = joinable_fields(encoding)
     matches = [f for f in fields if f == name] or [f for f in fields if f.lower() == name.lower()]
@@ -111,22 +146,36 @@ def _count_pairs(
     fields = [field for field in (*encoding.fields, *new_fields) if field.encoding in PAIRED]
     if not fields:
         return encoding, store
-    layout, scratch = encoding.layout, Scratch(config.cache_dir)
+    crosses = [field for field in fields if field.encoding == "cross"]
+    counts = _count_keys(encoding, crosses, store, config.max_ids, config)
+    return _with_rates(admit_ids(encoding, new_fields, counts, allocator, config), store, config)
+
+
+def _count_keys(
+    encoding: Encoding, fields: Sequence[Field], store: RowStore, limit: int, config: Config
+) -> dict[str, Counts]:
+    scratch = Scratch(config.cache_dir)
     counters = {field.name: KeyCounter(scratch) for field in fields}
-    for rows in store:
+    for rows in store if fields else ():
         for field in fields:
-            keys = joint_keys(layout, field.sources, rows["ids"])
+            keys = joint_keys(encoding.layout, field.sources, rows["ids"])
+            if field.encoding == "cross":
+                keys = keys[_have_own_rows(encoding, field, keys)]
             counters[field.name].add(keys, np.ones(len(keys), np.int64))
     known = {name: vocabulary.keys for name, vocabulary in encoding.vocabularies.items()}
-    crosses = {field.name: counters[field.name] for field in fields if field.encoding == "cross"}
-    counts = most_frequent(crosses, config.max_ids, known)
-    grown = admit_ids(encoding, new_fields, counts, allocator, config)
+    return most_frequent(counters, limit, known)
 
-    out_of_fold: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
+
+def _with_rates(
+    grown: Encoding, store: RowStore, config: Config
+) -> tuple[Encoding, Iterable[Rows]]:
+    """Adds the store's rows to the click rates, and appends their crosses and rates to them."""
+    layout = grown.layout
+    out_of_fold: dict[int, Callable[[Rows], np.ndarray]] = {}
     for field in grown.fields:
         if field.encoding == "rate":
             name = field.name
-            today = most_frequent({name: counters[name]}, _MAX_RATE_KEYS, known)[name]
+            today = _count_keys(grown, [field], store, _MAX_RATE_KEYS, config)[name]
             vocabulary = grown.vocabularies.get(name, Vocabulary.empty()).counted(
                 today, grown.generation
             )
@@ -140,31 +189,38 @@ def _count_pairs(
         for rows in store:
             ids = np.array(grown.graph.with_pairs(tf.constant(rows["ids"])))
             for slot, rate_rows in out_of_fold.items():
-                ids[:, slot] = rate_rows(rows["ids"])
+                ids[:, slot] = rate_rows(rows)
             yield rows | {"ids": ids}
 
     return grown, training_rows()
 
 
+def _have_own_rows(encoding: Encoding, cross: Field, keys: np.ndarray) -> np.ndarray:
+    """A pair with a rare id gets no row, as it would lose that when the id is admitted."""
+    mask = np.ones(len(keys), bool)
+    for name, rows in zip(cross.sources, unpack_pairs(keys), strict=True):
+        field = next(field for field in encoding.fields if field.name == name)
+        if name in encoding.vocabularies:
+            mask &= (rows < field.first_row) | (rows >= field.first_row + field.rows)
+    return mask
+
+
 def _tally(
     field: Field, vocabulary: Vocabulary, layout: Layout, store: RowStore
-) -> Callable[[np.ndarray], np.ndarray]:
+) -> Callable[[Rows], np.ndarray]:
     """Adds the store's clicks to the vocabulary and points each key at its bucket's row.
 
     Returns what gives a stored block's rows their buckets from the other folds' clicks alone.
     """
     index, size = pd.Index(vocabulary.keys), len(vocabulary.keys)
 
-    def cells(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # Stored blocks are shuffled, so position is a random fold. Position -1 is for keys past
-        # the cap: a spare last line that stays in bucket 0.
-        return np.arange(len(ids)) % FOLDS, index.get_indexer(
-            joint_keys(layout, field.sources, ids)
-        )
+    def cells(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        # Position -1 is for keys past the cap: a spare last line that stays in bucket 0.
+        return rows["folds"], index.get_indexer(joint_keys(layout, field.sources, rows["ids"]))
 
     shown, clicked = np.zeros((2, FOLDS, size + 1), np.float32)
     for rows in store:
-        where = cells(rows["ids"])
+        where = cells(rows)
         np.add.at(shown, where, np.float32(1))
         np.add.at(clicked, where, rows["labels"])
     vocabulary.clicks[:] += clicked[:, :size].sum(axis=0)
@@ -176,4 +232,4 @@ def _tally(
     for fold in range(FOLDS):
         others = counts - shown[fold, :size], clicks - clicked[fold, :size]
         buckets[fold, :size] = rate_buckets(*others, field.center)
-    return lambda ids: buckets[cells(ids)].astype(np.int32) + field.first_row
+    return lambda rows: buckets[cells(rows)].astype(np.int32) + field.first_row

@@ -25,8 +25,8 @@ def columns_text(log: ClickLog) -> str:
         if names := [_printable(column.name) for column in log.columns if column.kind == kind]:
             indents = {"initial_indent": f"  {title:<13}", "subsequent_indent": " " * 15}
             lines += textwrap.wrap(", ".join(names), _WIDTH, **indents)  # type: ignore[arg-type]
-    lines += [f"  left out     {name!r}: {reason}" for name, reason in log.left_out.items()]
-    lines += [f"  read as text {remark}" for remark in log.remarks.values()]
+    lines += [f"  left out     {name!r}: {reason}" for name, reason in log.inputs.left_out.items()]
+    lines += [f"  read as text {remark}" for remark in log.inputs.remarks.values()]
     lines += [
         f"  renamed      {column.name!r} is served as {served}"
         for column, served in zip(log.columns, input_names(log.columns), strict=True)
@@ -48,6 +48,7 @@ def summary_text(results: Results) -> str:
     lines += ["", aligned(tables.metrics_table(summaries))]
     if gate := results.get("gate"):
         lines += ["", gate["basis"]]
+        lines += [f"Accepted, as it has lasted: {text}." for text in gate.get("accepted", ())]
         if gate["forced"]:
             lines.append(f"Published by force, although {'; '.join(gate['objections'])}.")
     return "\n".join(lines)

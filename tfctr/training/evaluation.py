@@ -9,11 +9,10 @@ import pandas as pd
 
 from tfctr import metrics
 from tfctr.config import Config
-from tfctr.data.blocks import Block, id_text, true_weights
+from tfctr.data.blocks import Block, id_text, is_missing, true_weights
 from tfctr.data.cells import Batch
 from tfctr.data.rowstore import Rows, join_rows
 from tfctr.errors import InputError
-from tfctr.features.census import is_missing
 from tfctr.features.encoding import Encoding
 from tfctr.training.fitted import Fitted
 
@@ -33,7 +32,7 @@ def evaluate(
         scores, weights = rows["scores"], true_weights(rows, config)
         parts.append(block.targets | {"scores": scores, "weights": weights.astype(np.float32)})
         missing.update({name: int(_missing_rows(block, name).sum()) for name in block.values})
-        unseen.update(count_unseen(encoding, block, rows))
+        unseen.update({n: int(m.sum()) for n, m in unseen_rows(encoding, block, rows).items()})
         if by is not None:
             slices = slices.add(_slice_sums(batch, by, parts[-1]), fill_value=0)
             if len(slices) > MAX_SLICES:
@@ -62,9 +61,9 @@ def summary_of(targets: Rows, scores: np.ndarray, weights: np.ndarray) -> dict[s
     return metrics.summarize(targets["labels"], scores, weights, targets.get("groups"))
 
 
-def count_unseen(encoding: Encoding, block: Block, rows: Rows) -> dict[str, int]:
-    """For each column with a vocabulary, how many rows hold an id that has no row of its own."""
-    counts = {}
+def unseen_rows(encoding: Encoding, block: Block, rows: Rows) -> dict[str, np.ndarray]:
+    """For each column with a vocabulary, which rows hold an id that has no row of its own."""
+    masks = {}
     for field in encoding.fields:
         if field.encoding in ("id", "list") and field.name in encoding.vocabularies:
             slots = encoding.layout.slots_of(field.name)
@@ -72,8 +71,15 @@ def count_unseen(encoding: Encoding, block: Block, rows: Rows) -> dict[str, int]
             shared = (ids >= field.first_row) & (ids < field.first_row + field.rows)
             if field.encoding == "list":
                 shared &= rows["values"][:, slots] != 0
-            counts[field.name] = int((shared.any(axis=1) & ~_missing_rows(block, field.name)).sum())
-    return counts
+            masks[field.name] = shared.any(axis=1) & ~_missing_rows(block, field.name)
+    return masks
+
+
+def unseen_shares(encoding: Encoding, block: Block, rows: Rows) -> dict[str, float]:
+    weights = rows["weights"] / max(rows["weights"].sum(dtype=float), 1e-30)
+    return {
+        name: float(weights @ mask) for name, mask in unseen_rows(encoding, block, rows).items()
+    }
 
 
 def _missing_rows(block: Block, name: str) -> np.ndarray:

@@ -51,12 +51,17 @@ class Fitted:
 
     Attributes:
         gate_rows: Rows that it was neither trained nor calibrated on, if any were given.
+        test_digests: Those of their sources.
+        overview, sources: The log's, for the gate. A run that was loaded has none.
     """
 
     record: Record
     encoding: Encoding
     model: keras.Model
     gate_rows: Block | None = None
+    test_digests: list[str] = dataclasses.field(default_factory=list)
+    overview: Block | None = None
+    sources: list[list[str]] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def logits(self) -> Scorer:

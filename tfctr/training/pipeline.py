@@ -11,7 +11,11 @@ import tensorflow as tf
 
 from tfctr.calibration import has_enough_clicks
 from tfctr.data.clicklog import ClickLog
+from tfctr.data.history import History
+from tfctr.data.seen import SeenRows
+from tfctr.data.split import has_both_classes
 from tfctr.errors import TrainingError
+from tfctr.features.census import hashes_of
 from tfctr.features.encoding import Encoding
 from tfctr.progress import Progress
 from tfctr.training import job
@@ -38,6 +42,7 @@ class Extras:
         checkpoint: A folder for checkpoints.
         make_model: Builds the user's own model.
         encoding: An encoding to use as it is.
+        history: What is known of the days before a warm start.
     """
 
     checkpoint: Path | None = None
@@ -45,6 +50,7 @@ class Extras:
     make_model: ModelMaker | None = None
     encoding: Encoding | None = None
     cluster: Cluster | None = None
+    history: History = dataclasses.field(default_factory=History)
 
 
 def train(
@@ -70,6 +76,9 @@ def _train(log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | 
         log.train, log.train_rows, log.sample, log.valid, log.columns, log.config, progress,
         earlier.encoding if earlier else None,
     )  # fmt: skip
+    seen = preparation.census.seen
+    log = _validating_on_unseen(log, seen.after(earlier.record.seen) if earlier else seen)
+    preparation.valid = log.valid
     if earlier:
         outcome = _continue(earlier, log, preparation, around)
     else:
@@ -80,7 +89,19 @@ def _train(log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | 
     if around.cluster.replicas > 1:
         # Saving and exporting mirrored variables would need every worker to take part.
         model = copy_model(model, outcome.rows.encoding.layout, outcome.config)
-    return conclude(model, outcome, log, preparation.census, earlier.record if earlier else None)
+    return conclude(model, outcome, log, preparation.census, earlier, extras.history)
+
+
+def _validating_on_unseen(log: ClickLog, seen: SeenRows) -> ClickLog:
+    """Drops the validation rows that are also trained on, today or before, if enough remain."""
+    hashes = hashes_of(log.valid, log.columns)
+    if not seen.tells_rows_apart(log.chance) or not seen.share_held(hashes, log.chance):
+        return log
+    rest = log.valid.take(np.flatnonzero(~seen.holds(hashes)))
+    if not has_both_classes(rest.targets["labels"], each=10):
+        return log
+    note = f"Left out {len(log.valid) - len(rest):,} validation rows that are also trained on."
+    return dataclasses.replace(log, valid=rest, notes=[*log.notes, note])
 
 
 def _surroundings(

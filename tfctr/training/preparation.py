@@ -13,7 +13,7 @@ from tfctr.errors import InputError
 from tfctr.features.census import take_census
 from tfctr.features.encoding import Encoding
 from tfctr.features.fitting import PLAIN_FEATURES, encode_and_name, fit_columns, follow_columns
-from tfctr.features.pairs import add_pairs, follow_pairs
+from tfctr.features.pairs import add_pairs, follow_pairs, recounted
 from tfctr.features.vocabulary import RowAllocator
 from tfctr.progress import Progress
 from tfctr.schema import Column
@@ -35,7 +35,7 @@ class Preparation:
         earlier: Encoding | None = None,
     ) -> None:
         self.rows, self.columns = rows, columns
-        self._train, self.sample, self._valid = train, sample, valid
+        self._train, self.sample, self.valid = train, sample, valid
         self._progress = progress
         self._made: dict[tuple[object, ...], Encoded] = {}
         known = {name: v.keys for name, v in earlier.vocabularies.items()} if earlier else {}
@@ -74,7 +74,9 @@ class Preparation:
 
     def as_given(self, encoding: Encoding, config: Config) -> Encoded:
         encoded = encoding.encode_each(self._blocks("encoding"))
-        return self._stored(encoding, (rows for _, rows in encoded), config)
+        given = self._stored(encoding, (rows for _, rows in encoded), config)
+        # Its click rates may have counted these very rows.
+        return self._with(*recounted(encoding, given.train, config), given, config)
 
     def _with(
         self, encoding: Encoding, rows: Iterable[Rows], single: Encoded, config: Config
@@ -83,14 +85,14 @@ class Preparation:
 
     def _stored(self, encoding: Encoding, rows: Iterable[Rows], config: Config) -> Encoded:
         store = RowStore(prefetched(rows), config.seed, config.cache_dir)
-        weights, labels = self._valid.targets["weights"], self._valid.targets["labels"]
+        weights, labels = self.valid.targets["weights"], self.valid.targets["labels"]
         valid_weights = np.bincount(labels.astype(int), weights)
         if not 0 < store.click_weight < store.total_weight or not valid_weights.all():
             raise InputError(
                 f"Column {config.weight!r} gives all clicks or all non-clicks the weight 0, in the "
                 "training or the validation rows. Both classes are needed."
             )
-        return Encoded(encoding, store, encoding.encode(self._valid))
+        return Encoded(encoding, store, encoding.encode(self.valid))
 
     def _blocks(self, activity: str) -> Iterator[Block]:
         release_freed_memory()

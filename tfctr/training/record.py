@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tfctr.calibration import Calibration
 from tfctr.config import Config, read_settings
-from tfctr.data.arrays import load_arrays, save_arrays
-from tfctr.data.blocks import Block
-from tfctr.data.clicklog import Precedent, open_labelled
+from tfctr.data.blocks import Block, true_weights
+from tfctr.data.clicklog import open_labelled
+from tfctr.data.history import ColumnSummary, Day, History, Period
+from tfctr.data.overview import summarize_columns
 from tfctr.data.readers import Log
 from tfctr.data.seen import SeenRows
-from tfctr.export.folder import reading
+from tfctr.export.folder import ModelFolder, reading
 from tfctr.schema import Column
 
 
@@ -28,6 +30,9 @@ class Facts(msgspec.Struct):
         consumed: Those, and the ones of the runs that it was started from.
         validation_digests: Digests of the validation rows' own sources, if they had any.
         missing, unseen: For each column, those shares of the training and the validation rows.
+        day, history: This run's rows, and what was known before them.
+        at_fault: If the gate objected, the digests of the sources that it blames.
+        chance: How likely two separate impressions are to have equal inputs.
     """
 
     columns: list[Column]
@@ -40,6 +45,10 @@ class Facts(msgspec.Struct):
     validation_digests: list[str]
     missing: dict[str, float]
     unseen: dict[str, float]
+    day: Day = msgspec.field(default_factory=lambda: Day(Period([]), 0, 0, 0.0, {}))
+    history: History = msgspec.field(default_factory=History)
+    at_fault: list[str] = []
+    chance: float = 0.0
 
 
 @dataclasses.dataclass
@@ -58,16 +67,21 @@ class Record:
     held_out: Block
     seen: SeenRows
 
-    def precedent(self) -> Precedent:
-        facts = self.facts
-        return Precedent(
-            facts.columns,
-            facts.time_column,
-            list(facts.position_biases),
-            self.held_out,
-            facts.validation_digests,
-            facts.consumed,
-        )
+    @property
+    def history(self) -> History:
+        """What this run knows, its own day included."""
+        if not self.facts.day.rows:
+            self.facts.day = self._day_of_format_1()
+        return self.facts.history.after(self.facts.day)
+
+    def _day_of_format_1(self) -> Day:
+        facts, rows = self.facts, self.held_out
+        columns: dict[str, ColumnSummary] = summarize_columns(rows, facts.columns)
+        for name, summary in columns.items():
+            summary.missing, summary.unseen = facts.missing[name], facts.unseen.get(name)
+        labels = rows.targets["labels"]
+        level = float(np.average(labels, weights=true_weights(rows.targets, self.config)))
+        return Day(Period(facts.sources), len(rows), int(labels.sum()), level, columns)
 
     @property
     def inputs(self) -> list[str]:
@@ -86,7 +100,7 @@ class Record:
         (folder / "metrics.json").write_bytes(to_json(self.metrics))
         (state / "facts.json").write_bytes(to_json(self.facts))
         self.held_out.save(state / "held_out.parquet")
-        save_arrays(state / "seen.npz", *self.seen.filters)
+        self.seen.save(state)
 
     @classmethod
     def load(cls, folder: Path) -> "Record":
@@ -97,8 +111,32 @@ class Record:
                 msgspec.json.decode((folder / "metrics.json").read_bytes()),
                 msgspec.json.decode((state / "facts.json").read_bytes(), type=Facts),
                 Block.load(state / "held_out.parquet"),
-                SeenRows(list(load_arrays(state / "seen.npz").values())),
+                SeenRows.load(state),
             )
+
+
+def folder_history(folder: ModelFolder, served: Record) -> History:
+    """What the served run knows, and what became of the runs after it."""
+    history, learned = served.history, set(served.facts.consumed)
+    refused, withdrawn = dict(history.refused), dict(history.withdrawn)
+    for number in folder.runs():
+        path = folder.run_path(number)
+        if number <= folder.find() or not (path / "state/facts.json").exists():
+            continue
+        with reading(path):
+            facts = msgspec.json.decode((path / "state/facts.json").read_bytes(), type=Facts)
+        day = msgspec.structs.replace(facts.day, learned=False)
+        if folder.was_withdrawn(number):
+            withdrawn |= dict.fromkeys(facts.consumed, number)
+            day.findings = {}
+        else:
+            refused |= dict.fromkeys(facts.at_fault, number)
+        history = history.after(day)
+    refused, withdrawn = (
+        {digest: number for digest, number in runs.items() if digest not in learned}
+        for runs in (refused, withdrawn)
+    )
+    return History(history.days, refused, withdrawn)
 
 
 def to_json(value: Any) -> bytes:

@@ -28,6 +28,20 @@ def calibrate(
     return placed, placed.refitted(logits, placed(shown), weights, scale=False)
 
 
+def steady_level(
+    logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config, recent: float
+) -> float:
+    """The click rate to predict for a log's latest rows: the middle one of three opinions.
+
+    Their own rate is wrong where clicks are late or few. The uncalibrated model's is wrong where
+    it has overfitted. The `recent` rate is wrong where the mix of traffic has changed.
+    """
+    weights = true_weights(targets, config)
+    raw = calibrate(logits, position_biases, targets, config.updated(calibrate=False))[1]
+    own, modelled = (np.average(v, weights=weights) for v in (targets["labels"], raw(logits)))
+    return float(np.median([own, modelled, recent]))
+
+
 def half_of(row_hashes: np.ndarray) -> np.ndarray:
     """0 or 1 for each row, the same in every run."""
     return (row_hashes >> np.uint64(63)).astype(np.intp)

@@ -1,14 +1,14 @@
 """Reads click logs, in any container, as batches of text cells."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tfctr.data.readers import delimited, jsonl, parquet, sparse, tfrecord
+from tfctr.data.readers.files import list_files
 from tfctr.data.readers.log import Log
 from tfctr.data.readers.part import Options, Part
-from tfctr.data.readers.paths import FORMAT_SUFFIXES, find_files, split_suffixes
+from tfctr.data.readers.paths import FORMAT_SUFFIXES, split_suffixes
 from tfctr.data.readers.streams import check_encoding, first_bytes, first_text
 from tfctr.data.readers.tables import MemoryTable
 from tfctr.errors import InputError
@@ -36,6 +36,7 @@ def open_log(
     encoding: str = "utf-8",
     label: str | None = None,
     expected: Sequence[str] = (),
+    every_column: bool = False,
 ) -> Log:
     """Opens a log and reads its column names.
 
@@ -46,28 +47,24 @@ def open_log(
         encoding: The encoding of text files.
         label: The label column, which headerless formats take as its name.
         expected: Columns that the caller will ask for, which help to find the header.
+        every_column: Whether to look for columns in every file and, where rows may leave a column
+            out, in every row. One that the first file lacks is missing wherever it is absent.
     """
     if format is not None and format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
-    if isinstance(source, str | os.PathLike):
-        source = [source]
-    if not isinstance(source, list | tuple) or not all(
-        isinstance(item, str | os.PathLike) for item in source
-    ):
+    files = list_files(source)
+    if files is None:
         table = MemoryTable(source)
         return Log(table.name, [table], [])
-    if not source:
-        raise InputError("No input files were given.")
     check_encoding(encoding)
-    options = Options(encoding, label, tuple(expected))
-    files, parts = [], []
-    for path, partition in find_files(source):
-        part: Part = _READERS[format or _detect_format(path, encoding)](path, options)
-        part.partition = partition
-        files.append(path)
-        parts.append(part)
-    others = f" and {len(source) - 1} more" if len(source) > 1 else ""
-    return Log(f"{os.fspath(source[0])}{others}", parts, files)
+    options = Options(encoding, label, tuple(expected), every_column)
+    parts: list[Part] = []
+    for file in files:
+        parts.append(_READERS[format or _detect_format(file.path, encoding)](file.path, options))
+        parts[-1].partition = file.partition
+    first, *others = dict.fromkeys(file.source for file in files)
+    name = str(files[0].path) if len(files) == 1 else first
+    return Log(name + f" and {len(others)} more" * bool(others), parts, files, every_column)
 
 
 def _detect_format(path: Path, encoding: str) -> str:

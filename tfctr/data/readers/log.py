@@ -3,16 +3,15 @@
 import dataclasses
 import difflib
 import functools
-import hashlib
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 
 from tfctr.data.canonical import concatenate, repeated
 from tfctr.data.cells import Batch, quote
+from tfctr.data.readers.files import LogFile
 from tfctr.data.readers.part import MAX_CELL_BYTES, Part, batch_rows, fold
 from tfctr.errors import InputError
 from tfctr.schema import Kind
@@ -27,20 +26,25 @@ class Log:
 
     Attributes:
         name: What messages call it.
-        columns: The first file's columns, and any others in formats that omit missing values.
-        files: The files that it reads; none for a table in memory.
+        columns: The first file's columns, then those of files that omit missing values or, with
+            `every_column`, of any file.
+        files: The paths that it reads; none for a table in memory.
         index_columns: Columns that pandas wrote for its index.
     """
 
-    def __init__(self, name: str, parts: Sequence[Part], files: Sequence[Path]) -> None:
+    def __init__(
+        self, name: str, parts: Sequence[Part], files: Sequence[LogFile], every_column: bool = False
+    ) -> None:
         self.name = name
-        self.files = list(files)
+        self.files = [file.path for file in files]
+        self.sources = list(files)
         self._parts = parts
         self.columns = _columns_of(parts[0])
         for part in parts[1:]:
-            if part.omits_missing:
+            if part.omits_missing or every_column:
                 known = set(map(fold, self.columns))
                 self.columns += [name for name in _columns_of(part) if fold(name) not in known]
+        self._late = set(self.columns) - set(_columns_of(parts[0])) if every_column else set()
         self.index_columns = parts[0].index_columns | set(
             filter(_INDEX_NAME.fullmatch, self.columns)
         )
@@ -54,19 +58,6 @@ class Log:
                 if (column := self.find(name)) and kinds.get(column) != "weighted":
                     kinds[column] = kind
         return kinds
-
-    @functools.cached_property
-    def digests(self) -> list[str]:
-        """A hash of each file's bytes."""
-        return list(map(_file_digest, self.files))
-
-    def without(self, digests: Container[str]) -> "Log | None":
-        """The files whose digests are not among these; None if that leaves none."""
-        kept = [index for index, digest in enumerate(self.digests) if digest not in digests]
-        if len(kept) == len(self.files):
-            return self
-        parts, files = [self._parts[i] for i in kept], [self.files[i] for i in kept]
-        return Log(self.name, parts, files) if kept else None
 
     @property
     def blank_rows(self) -> int:
@@ -89,7 +80,7 @@ class Log:
         known = _Names(self.columns)
         spellings = {name: known.find(name) or self.require(name) for name in names}
         # A column that a later file lacks is reported before any rows are read.
-        plans = [(part, _spellings_in(part, spellings)) for part in self._parts]
+        plans = [(part, _spellings_in(part, spellings, self._late)) for part in self._parts]
         return _resize(self._read(plans), batch_rows(len(spellings)))
 
     def _read(self, plans: list[tuple[Part, dict[str, str | None]]]) -> Iterator[Batch]:
@@ -126,21 +117,16 @@ class _Names:
         return name.strip() if name.strip() in self._exact else self._folded.get(fold(name))
 
 
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _columns_of(part: Part) -> list[str]:
     return list(dict.fromkeys([*part.columns, *(part.partition or ())]))
 
 
-def _spellings_in(part: Part, wanted: dict[str, str]) -> dict[str, str | None]:
+def _spellings_in(part: Part, wanted: dict[str, str], late: set[str]) -> dict[str, str | None]:
     columns = _columns_of(part)
     known = _Names(columns)
     spellings = {name: known.find(spelling) for name, spelling in wanted.items()}
     for name, spelling in spellings.items():
-        if spelling is None and not part.omits_missing:
+        if spelling is None and not part.omits_missing and wanted[name] not in late:
             raise _no_column(part.name, name, columns)
     return spellings
 

@@ -28,6 +28,7 @@ class Options:
     encoding: str = "utf-8"
     label: str | None = None
     expected: tuple[str, ...] = ()
+    every_column: bool = False
 
     @property
     def label_name(self) -> str:
@@ -36,7 +37,8 @@ class Options:
     def satisfied_by(self, columns: Iterable[str]) -> bool:
         """Whether the caller named its columns and these include them, so a search may stop."""
         wanted = {*self.expected, *filter(None, [self.label])}
-        return bool(self.expected) and set(map(fold, wanted)) <= set(map(fold, columns))
+        is_named = bool(self.expected) and not self.every_column
+        return is_named and set(map(fold, wanted)) <= set(map(fold, columns))
 
 
 class Part(abc.ABC):

@@ -123,7 +123,7 @@ class LibffmFile(_SparseFile):
     def _find_fields(self, first: _Rows) -> list[int]:
         expected = filter(None, map(_FIELD.fullmatch, self._options.expected))
         fields = {int(match[1]) for match in expected}
-        for rows in [first] if fields else self._rows():
+        for rows in [first] if fields and not self._options.every_column else self._rows():
             fields.update(np.unique(_split_entries(rows)[0]).tolist())
             check_width(str(self._path), len(fields))
         return sorted(fields)

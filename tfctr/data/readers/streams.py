@@ -49,7 +49,7 @@ def damaged(path: Path, reason: str) -> InputError:
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    with _open_bytes(path) as stream:
+    with open_bytes(path) as stream:
         return stream.read(count)
 
 
@@ -76,7 +76,7 @@ def text_blocks(path: Path, encoding: str, columns: int = 1) -> Iterator[str]:
 
 
 def _blocks(path: Path, encoding: str, size: int) -> Generator[str, None, None]:
-    with _open_bytes(path) as stream:
+    with open_bytes(path) as stream:
         text = io.TextIOWrapper(stream, encoding)
         try:
             block = text.read(size).removeprefix("\ufeff")
@@ -101,7 +101,7 @@ def _blocks(path: Path, encoding: str, size: int) -> Generator[str, None, None]:
 
 
 @contextlib.contextmanager
-def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     _, compression = split_suffixes(path)
     with reading(path), contextlib.ExitStack() as stack:
         stream: IO[bytes] = stack.enter_context(path.open("rb"))
