@@ -27,6 +27,9 @@ class Column:
         separator: What stands between the tokens of a list.
         time_format: How the log writes a timestamp as a number; `""` for dates and ISO text.
         whole: Its ids are whole numbers, so `"7.0"` is `"7"` even in a string input.
+        ignored_bits: How many last bits of a fractional number id don't count, as JSON parsers
+            change them.
+        max_tokens: The most tokens of a list that the model reads; 0 if that is not recorded.
     """
 
     name: str
@@ -35,6 +38,8 @@ class Column:
     separator: str = ""
     time_format: TimeFormat = ""
     whole: bool = False
+    ignored_bits: int = 0
+    max_tokens: int = 0
 
 
 def input_names(columns: Sequence[Column]) -> list[str]:

@@ -1,6 +1,8 @@
 import datetime
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -165,3 +167,18 @@ def test_values_that_belong_to_no_row_never_raise():
     assert labels(batch, "x").tolist() == sample_weights(batch, "x").tolist() == [1]
     for column in (NUMERIC, time_column("seconds"), Column("x", "weighted", "string", " ")):
         assert len(serving_values(batch, column)) == 2
+
+
+@pytest.mark.parametrize("container", ["table", "parquet"])
+def test_long_lists_are_read_in_short_batches_and_cut(container, tmp_path):
+    tokens = np.arange(10_000, 10_000 + 5000 * 500).reshape(5000, 500)
+    source = pa.table({"x": list(tokens)})
+    if container == "parquet":
+        pq.write_table(source, source := tmp_path / "log.parquet")
+    (part,) = open_log(source)._parts
+    batches = list(part.batches(["x"]))
+    assert sum(map(len, batches)) == 5000
+    assert max(batch.cells["x"].values.nbytes for batch in batches) < 5 * 2**20
+    cut = serving_values(batches[0], Column("x", "multi", "string", "|", max_tokens=50))
+    assert cut[1].as_py() == "|".join(map(str, tokens[1, :51]))
+    assert cut.get_total_buffer_size() < 2**20

@@ -1,4 +1,4 @@
-"""Tells delimited lists from other text that happens to hold a delimiter."""
+"""Delimited lists: tells them from other text that holds a delimiter, and cuts them."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,26 @@ def split_tokens(cells: pa.StringArray, separator: str) -> pa.StringArray:
     """The tokens of all these lists, trimmed, without empty ones."""
     tokens = pc.ascii_trim_whitespace(pc.split_pattern(cells, separator).flatten())
     return tokens.filter(pc.not_equal(tokens, ""))
+
+
+def blank_tokens(separator: str) -> tuple[str, str]:
+    """An RE2 pattern and its replacement, after which only a list's ends can be blank tokens."""
+    mark = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
+    # A longer separator may overlap itself, so each one is matched, as splitting would find it.
+    repeats = "+" if len(separator) == 1 else "*"
+    return f"{mark}(?:[[:space:]]*?{mark}){repeats}", separator.replace("\\", "\\\\")
+
+
+def shortened(cells: pa.StringArray, separator: str, count: int) -> pa.StringArray:
+    """Lists that read the same up to `count` tokens. Those that are short enough stay as is."""
+    is_long = pc.greater(pc.count_substring(cells, separator), count)
+    if not pc.any(is_long).as_py():
+        return cells
+    long = pc.replace_substring_regex(cells.filter(is_long), *blank_tokens(separator))
+    pieces = pc.split_pattern(long, separator, max_splits=count + 1)
+    cut = pc.binary_join(pc.list_slice(pieces, 0, count + 1), separator)
+    # `replace_with_mask` reserves room for the uncut text, which `take` does not.
+    return pc.replace_with_mask(cells, is_long, cut).take(np.arange(len(cells)))
 
 
 def find_separator(cells: pa.StringArray) -> str:

@@ -13,6 +13,9 @@ from tfctr.schema import Column, Kind, TimeFormat
 _SAMPLE_CELLS = 4096
 _SAMPLE_BYTES = 2**20
 _NEARLY_ALL = 0.9
+# JSON parsers misread a number by up to three steps of its last bit.
+_NOISY_STEPS = 8
+_MOST_IGNORED_BITS = 16
 _WHOLE = r"^-?\d+(\.0)?$"
 _OR_TEXT = "or name the column in --text or --ignore"
 
@@ -77,7 +80,12 @@ class Profile:
         self._extend_sample(text)
 
     def column(
-        self, kind: Kind | None = None, *, text: bool = False, separator: str = ""
+        self,
+        kind: Kind | None = None,
+        *,
+        text: bool = False,
+        separator: str = "",
+        max_tokens: int = 0,
     ) -> Column:
         """The column as inferred, or of the given kind if its cells allow that.
 
@@ -85,6 +93,7 @@ class Profile:
             kind: What the user or the file's format declares.
             text: The served input is a string even if every id is a number.
             separator: What the user says stands between a list's tokens.
+            max_tokens: The most tokens of a list that the model will read.
         """
         if kind is None:
             kind = "multi" if separator else "categorical" if text else self._infer_kind()
@@ -96,14 +105,16 @@ class Profile:
             return Column(self.name, kind, "float64", time_format=self._time_format())
         if kind == "weighted":
             # Its tokens are checked as they are converted.
-            return Column(self.name, kind, "string", separator=" ", whole=self._whole_ids())
+            whole = self._whole_ids()
+            return Column(self.name, kind, "string", " ", whole=whole, max_tokens=max_tokens)
         if kind == "multi":
             separator = separator or self._separator()
             cells = pc.replace_substring(self._sample, LIST_MARK, separator)
             whole = _mostly_whole(lists.split_tokens(cells, separator))
-            return Column(self.name, kind, "string", separator=separator, whole=whole)
+            return Column(self.name, kind, "string", separator, whole=whole, max_tokens=max_tokens)
         if not text and self._safe_numbers():
-            return Column(self.name, kind, "float64", whole=self._whole)
+            ignored = 0 if self._whole else _spare_bits(parse_numbers(self._sample).values)
+            return Column(self.name, kind, "float64", whole=self._whole, ignored_bits=ignored)
         return Column(self.name, kind, "string", whole=_mostly_whole(self._sample))
 
     def _infer_kind(self) -> Kind:
@@ -239,6 +250,13 @@ class _Seen:
         among_all = np.zeros(len(self.used), bool)
         among_all[self.used] = mask
         return self.batch.cite(self.name, among_all) or ""
+
+
+def _spare_bits(ids: np.ndarray) -> int:
+    """How many last bits these number ids can lose and still stay well apart."""
+    steps = np.diff(np.unique(abs(ids[np.isfinite(ids)])).view(np.int64))
+    closest = int(steps[steps > _NOISY_STEPS].min(initial=2**62))
+    return min(closest.bit_length() - 2, _MOST_IGNORED_BITS)
 
 
 def _mostly_whole(ids: pa.StringArray) -> bool:

@@ -86,6 +86,19 @@ def as_text(seconds: float) -> str:
     )
 
 
+def request_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarray:
+    """Like `numbers_to_seconds`, but also takes seconds where they can be nothing else."""
+    seconds = numbers_to_seconds(numbers, time_format)
+    if not np.isnan(seconds).any():
+        return seconds
+    # From 1973 on, seconds are longer than YYMMDDHH and shorter than any finer unit.
+    fits = numbers >= _LATEST / 1e3
+    if not time_format:
+        is_date = is_calendar_number(numbers) | is_spreadsheet_day(numbers)
+        fits |= ~is_date & np.isnan(_from_hour_stamps(numbers))
+    return np.where(np.isnan(seconds) & fits & (abs(numbers) < _LATEST), numbers, seconds)
+
+
 def epoch_format(largest: float) -> TimeFormat:
     """The unit of epoch numbers up to this size."""
     return next((name for name, ticks in _TICKS.items() if largest / ticks < _LATEST), "seconds")

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.data.cells import LIST_MARK, Batch
+from tfctr.data.lists import shortened
 from tfctr.data.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
-from tfctr.data.times import numbers_to_seconds, parse_dates
+from tfctr.data.times import numbers_to_seconds, parse_dates, request_seconds
 from tfctr.errors import InputError
 from tfctr.schema import Column
 
@@ -25,17 +26,23 @@ _WEIGHTED_TOKEN = rf"[^\s:]+(:{DECIMAL})?"
 _WEIGHTED_LIST = rf"^[\s{LIST_MARK}]*({_WEIGHTED_TOKEN}([\s{LIST_MARK}]+|$))*$"
 
 
-def serving_values(batch: Batch, column: Column) -> pa.StringArray | np.ndarray:
-    """A column's distinct values as the served model takes them, aligned with `Cells.values`."""
+def serving_values(
+    batch: Batch, column: Column, *, is_request: bool = False
+) -> pa.StringArray | np.ndarray:
+    """A column's distinct values as the served model takes them, aligned with `Cells.values`.
+
+    A request may give times as seconds since 1970 too. In a log, two units would be a fault.
+    """
     cells = batch.cells[column.name]
     if column.kind == "weighted":
-        return _weighted_lists(batch, column)
+        return _as_far_as_read(_weighted_lists(batch, column), column)
     if column.kind == "multi":
-        return pc.replace_substring(cells.values, LIST_MARK, column.separator)
+        lists = pc.replace_substring(cells.values, LIST_MARK, column.separator)
+        return _as_far_as_read(lists, column)
     if column.dtype == "string":
         return cells.values
     if column.kind == "time":
-        return _seconds(batch, column)
+        return _seconds(batch, column, is_request)
     numbers = cells.numbers
     if column.kind == "categorical":
         misfit = numbers.unreadable | numbers.damaged | (abs(numbers.values) >= EXACT_LIMIT)
@@ -70,6 +77,10 @@ def sample_weights(batch: Batch, name: str) -> np.ndarray:
     return np.where(fits, numbers.values, 0).astype(np.float32)[cells.codes]
 
 
+def _as_far_as_read(lists: pa.StringArray, column: Column) -> pa.StringArray:
+    return shortened(lists, column.separator, column.max_tokens) if column.max_tokens else lists
+
+
 def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
     text = batch.cells[column.name].values
     rule = "which is not a list of id:value tokens. Write it like '17:0.5 203:1'"
@@ -79,10 +90,12 @@ def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
     return pc.replace_substring_regex(text, r"^([^\s:]+)$", r"\1:1")
 
 
-def _seconds(batch: Batch, column: Column) -> np.ndarray:
+def _seconds(batch: Batch, column: Column, is_request: bool) -> np.ndarray:
     cells = batch.cells[column.name]
     seconds = np.full(len(cells.values), np.nan)
-    if column.time_format:
+    if is_request:
+        seconds = request_seconds(cells.numbers.values, column.time_format)
+    elif column.time_format:
         seconds = numbers_to_seconds(cells.numbers.values, column.time_format)
     rest = np.isnan(seconds)
     text = cells.values.filter(rest)
@@ -92,6 +105,8 @@ def _seconds(batch: Batch, column: Column) -> np.ndarray:
     if column.time_format:
         since = "" if column.time_format == "YYMMDDHH" else " since 1970"
         remedy += f", or in {column.time_format}{since} as in training"
+    if is_request and column.time_format != "seconds":
+        remedy += ", or in seconds since 1970"
     _refuse(batch, column.name, rest, f"which is not a time. {remedy}")
     return seconds
 

@@ -69,6 +69,8 @@ def take_census(
                 ids, counts = _count_tokens(census, column, values, counts, config.max_tokens)
             elif column.dtype == "float64":
                 counts[values == MISFIT] = 0
+            if column.ignored_bits:
+                ids = id_ops.id_keys(id_ops.as_tensor(values), False, column.ignored_bits).numpy()
             if name in counters:
                 counters[name].add(ids, counts)
     census.counts.update(most_frequent(counters, config.max_ids * 3 // 2, known))

@@ -81,8 +81,9 @@ class EncodingGraph:
         self, fields: Sequence[Field], values: Mapping[str, tf.Tensor], codes: tf.Tensor
     ) -> tf.Tensor:
         keys = []
-        for (_, whole), run in itertools.groupby(fields, lambda f: id_form(self._columns[f.name])):
-            keys.append(id_ops.id_keys(tf.concat([values[field.name] for field in run], 0), whole))
+        for form, run in itertools.groupby(fields, lambda f: id_form(self._columns[f.name])):
+            joined = tf.concat([values[field.name] for field in run], 0)
+            keys.append(id_ops.id_keys(joined, *form[1:]))
         flat = tf.concat(keys, 0)
         cells, ends = self._cells(fields, values, codes)
         owners = tf.searchsorted(ends, tf.range(tf.size(flat)), side="right")
@@ -132,9 +133,9 @@ def shapes_of(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return [next(shapes[tensor.dtype]) for tensor in tensors]
 
 
-def id_form(column: Column) -> tuple[str, bool]:
+def id_form(column: Column) -> tuple[str, bool, int]:
     """Columns of one form are keyed by one operation, so they should stand together."""
-    return column.dtype, column.whole and column.dtype == "string"
+    return column.dtype, column.whole and column.dtype == "string", column.ignored_bits
 
 
 def lookup_keys(field: Field, keys: np.ndarray) -> np.ndarray:

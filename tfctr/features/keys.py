@@ -8,10 +8,13 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfctr.data.blocks import Values
+from tfctr.data.lists import blank_tokens
 from tfctr.schema import Column
 from tfctr.sparse import take
 
 _TOKEN_VALUE = r"([-+]?(?:\d{1,9}(?:\.\d{0,15})?|\.\d{1,15}))\d*([eE][-+]?\d{1,2})?"
+# Halves, thirds and short decimals all lie far from the golden section of a rounding step.
+_ROUND_UP_WITHIN = (3 - 5**0.5) / 2
 
 
 def as_tensor(values: Values) -> tf.Tensor:
@@ -25,17 +28,29 @@ def salt(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little", signed=True)
 
 
-def id_keys(values: tf.Tensor, whole: bool) -> tf.Tensor:
+def id_keys(values: tf.Tensor, whole: bool, ignored_bits: int = 0) -> tf.Tensor:
     """Keys of a vector of strings or float64 numbers."""
     if values.dtype == tf.string:
         values = tf.strings.strip(values)
         if whole:
             values = tf.strings.regex_replace(values, r"^(-?\d+)\.0$", r"\1")
     else:
+        if ignored_bits:
+            values = _rounded(values, ignored_bits)
         # Zero and NaN each have several bit patterns.
         values = tf.where(tf.abs(values) < np.finfo(np.float64).tiny, np.float64(0), values)
         values = tf.where(tf.math.is_nan(values), np.float64("nan"), values)
     return tf.bitcast(tf.fingerprint(values), tf.int64)
+
+
+def _rounded(numbers: tf.Tensor, ignored_bits: int) -> tf.Tensor:
+    """Rounds away the last bits. Whole numbers, halves and quarters stay as they are."""
+    bits = tf.bitcast(numbers, tf.int64)
+    exponents = tf.bitwise.right_shift(bits, np.int64(52)) & 0x7FF
+    below_a_quarter = 1023 + 52 - 2 - exponents
+    step = tf.bitwise.left_shift(np.int64(1), tf.clip_by_value(below_a_quarter, 0, ignored_bits))
+    nudge = tf.cast(tf.cast(step, tf.float64) * _ROUND_UP_WITHIN, tf.int64)
+    return tf.bitcast((bits + nudge) & -step, tf.float64)
 
 
 class Lists(NamedTuple):
@@ -53,8 +68,13 @@ class Lists(NamedTuple):
 
 
 def split_lists(lists: tf.Tensor, column: Column, width: int) -> Lists:
+    separator = column.separator or " "
+    # A piece takes some 80 bytes, so what lies past the width stays in one.
+    lists = tf.strings.regex_replace(lists, *blank_tokens(separator))
     # The extra list ends the tokens with a "".
-    split = tf.raw_ops.StringSplitV2(input=tf.concat([lists, [""]], 0), sep=column.separator or " ")
+    split = tf.raw_ops.StringSplitV2(
+        input=tf.concat([lists, [""]], 0), sep=separator, maxsplit=width + 1
+    )
     tokens = tf.strings.strip(split.values)
     kept = tf.squeeze(tf.where(tokens != ""), axis=1)
     owners = tf.gather(split.indices[:, 0], kept)

@@ -1,6 +1,7 @@
 """Parquet files."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,13 @@ import pyarrow as pa
 from tfctr.data.canonical import is_list
 from tfctr.data.cells import Batch
 from tfctr.data.prefetch import map_ahead
-from tfctr.data.readers.part import Options, Part, batch_rows
+from tfctr.data.readers.part import PROBED_ROWS, Options, Part, batch_rows, cell_bytes
 from tfctr.data.readers.streams import reading
 from tfctr.data.readers.tables import flatten_structs, pandas_index
 from tfctr.schema import Kind
 
 _BUFFER_BYTES = 2**18
+_TOKEN_BYTES = 8
 
 
 class ParquetFile(Part):
@@ -40,9 +42,34 @@ class ParquetFile(Part):
             columns = {name: table[self._fields[name].name] for name in names}
             return self._batch(columns, np.arange(start, start + len(table)))
 
-        return map_ahead(convert, self._tables([self._fields[name].name for name in names]))
+        stored = [self._fields[name].name for name in names]
+        # Metadata covers all rows, but hides how long the text behind a dictionary is.
+        size = self._stored_cell_bytes(stored)
+        with contextlib.closing(self._tables(stored, PROBED_ROWS)) as probe:
+            if first := next(probe, None):
+                size = max(size, cell_bytes(convert(first)))
+        return map_ahead(convert, self._tables(stored, batch_rows(len(stored), size)))
 
-    def _tables(self, stored: list[str]) -> Iterator[tuple[int, pa.Table]]:
+    def _stored_cell_bytes(self, stored: list[str]) -> float:
+        """The mean size of a cell in the longest column of any row group."""
+        import pyarrow.parquet as pq
+
+        with reading(self._path), self._path.open("rb") as stream:
+            metadata = pq.read_metadata(stream)
+        starts = tuple(f"{name}." for name in stored)
+        schema = metadata.schema
+        wanted = [
+            at for at in range(len(schema)) if f"{schema.column(at).path}.".startswith(starts)
+        ]
+        sizes = (
+            max(chunk.total_uncompressed_size, chunk.num_values * _TOKEN_BYTES) / group.num_rows
+            for group in map(metadata.row_group, range(metadata.num_row_groups))
+            if group.num_rows >= PROBED_ROWS
+            for chunk in map(group.column, wanted)
+        )
+        return max(sizes, default=0)
+
+    def _tables(self, stored: list[str], step: int) -> Generator[tuple[int, pa.Table], None, None]:
         import pyarrow.parquet as pq
 
         start = 1
@@ -50,7 +77,7 @@ class ParquetFile(Part):
             reading(self._path),
             pq.ParquetFile(self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file,
         ):
-            for rows in file.iter_batches(batch_rows(len(stored)), columns=stored):
+            for rows in file.iter_batches(step, columns=stored):
                 rows.validate(full=True)  # The reader itself passes invalid UTF-8.
                 yield start, flatten_structs(pa.Table.from_batches([rows]))
                 start += len(rows)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfctr.data.canonical import UnsupportedTypeError, to_cells
 from tfctr.data.cells import Batch
@@ -17,8 +18,12 @@ MAX_COLUMNS = 10_000
 MAX_CELL_BYTES = 2**20
 MAX_ROW_CHARACTERS = 2**24
 
+# Enough to tell how long a column's cells are.
+PROBED_ROWS = 256
+
 _BATCH_ROWS = 49_152
 _BATCH_CELLS = 2**22
+_BATCH_COLUMN_BYTES = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +105,13 @@ def fold(name: str) -> str:
     return name.strip().casefold()
 
 
-def batch_rows(columns: int) -> int:
-    """How many rows of this width make a batch."""
-    return min(_BATCH_ROWS, _BATCH_CELLS // max(columns, 1))
+def batch_rows(columns: int, cell_bytes: float = 0) -> int:
+    """How many rows of this width make a batch, given the mean size of their longest column."""
+    fitting = int(_BATCH_COLUMN_BYTES // max(cell_bytes, 1))
+    return max(min(_BATCH_ROWS, _BATCH_CELLS // max(columns, 1), fitting), 1)
+
+
+def cell_bytes(batch: Batch) -> float:
+    """The mean size of a cell in the longest column."""
+    sizes = (pc.binary_length(c.values).to_numpy()[c.codes].mean() for c in batch.cells.values())
+    return max(sizes, default=0)

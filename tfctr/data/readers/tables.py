@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfctr.data.canonical import is_list
 from tfctr.data.cells import Batch
-from tfctr.data.readers.part import Part, batch_rows
+from tfctr.data.readers.part import PROBED_ROWS, Part, batch_rows, cell_bytes
 from tfctr.errors import InputError
 from tfctr.schema import Kind
 
@@ -55,11 +55,19 @@ class MemoryTable(Part):
         return {name: "multi" for name, column in self._data.items() if _holds_lists(column)}
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        step = batch_rows(len(names))
+        step = batch_rows(len(names), self._cell_bytes(names))
         for start in range(0, self._rows, step):
-            stop = min(start + step, self._rows)
-            columns = {name: self._data[name][start:stop] for name in names}
-            yield self._batch(columns, np.arange(start, stop) + 1)
+            yield self._rows_of(names, start, min(start + step, self._rows))
+
+    def _cell_bytes(self, names: Sequence[str]) -> float:
+        if self._rows <= 16 * PROBED_ROWS:
+            return 0
+        ends = (0, self._rows - PROBED_ROWS)
+        return max(cell_bytes(self._rows_of(names, start, start + PROBED_ROWS)) for start in ends)
+
+    def _rows_of(self, names: Sequence[str], start: int, stop: int) -> Batch:
+        columns = {name: self._data[name][start:stop] for name in names}
+        return self._batch(columns, np.arange(start, stop) + 1)
 
 
 def flatten_structs(table: pa.Table) -> pa.Table:
