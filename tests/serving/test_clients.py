@@ -16,6 +16,7 @@ import polars as pl
 import pytest
 import trustme
 
+from tests.helpers import python
 from tests.serving import toy_model
 from tests.serving.servers import PATIENCE, wait_until
 from tfctr.client import GrpcClient, RestClient, ServingError, Tls
@@ -74,7 +75,7 @@ def test_one_row_no_rows_and_shared_values(connect):
 
 
 @pytest.mark.parametrize(
-    "when", [2**27 * 1000, pd.Timestamp(2**27, unit="s"), "1974-04-03T10:42:08Z"]
+    "when", [2**27 * 1000, 2**27, pd.Timestamp(2**27, unit="s"), "1974-04-03T10:42:08Z"]
 )
 def test_renamed_columns_lists_and_times(connect, when):
     client = connect("awkward")
@@ -266,3 +267,41 @@ def test_the_rest_client_loads_no_tensorflow(server):
     )
     command = [sys.executable, "-c", script, server.rest]
     assert subprocess.check_output(command, text=True, timeout=PATIENCE) == "2.5 False\n"
+
+
+FORKING = """
+import json, os, signal, sys, threading, tfctr
+def wrong(first):
+    try:
+        prices = range(first, first + 40)
+        return sum(int(client.predict({"site": "", "price": p})[0]) != p for p in prices)
+    except tfctr.client.ServingError as error:
+        return str(error)
+def report(first):
+    os.write(1, json.dumps(wrong(first)).encode() + b"\\n")
+client = getattr(tfctr.client, sys.argv[1])(sys.argv[2], "toy", retries=0, timeout=60)
+report(0)
+busy = threading.Thread(target=report, args=(100,))
+busy.start()
+for first in (200, 300, 400):
+    if not os.fork():
+        signal.alarm(100)
+        report(first)
+        client.close()
+        os._exit(0)
+report(500)
+busy.join()
+assert [os.wait()[1] for _ in range(3)] == [0] * 3
+report(600)
+"""
+
+
+def test_forked_processes_share_a_client(server, protocol):
+    printed = python(FORKING, CLIENTS[protocol].__name__, getattr(server, protocol))
+    assert printed.split() == ["0"] * 7
+
+
+def test_a_fork_that_grpc_cannot_survive_is_an_error(server):
+    lines = python(FORKING, "GrpcClient", server.grpc, GRPC_ENABLE_FORK_SUPPORT="0").splitlines()
+    assert lines.count("0") == 4
+    assert sum("GRPC_ENABLE_FORK_SUPPORT is off" in line for line in lines) == 3

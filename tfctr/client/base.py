@@ -1,7 +1,9 @@
 """The one interface of both clients."""
 
 import dataclasses
+import functools
 import math
+import os
 import random
 import re
 import time
@@ -38,7 +40,7 @@ class _Version:
 
 
 class Client:
-    """Scores raw rows with a served model. Threads may share one client.
+    """Scores raw rows with a served model. Threads and forked processes may share one client.
 
     Args:
         address: The server's `HOST:PORT`. `RestClient` also takes a URL.
@@ -81,7 +83,9 @@ class Client:
         self._known: _Version | None = None
         self._recheck_at = -math.inf
         files = Tls() if tls is True else tls or None
-        self._connection = self.connection_type(address, files, headers or {})
+        self._connect = functools.partial(self.connection_type, address, files, dict(headers or {}))
+        # By process. A child keeps its parent's entry, as freeing that could disturb the parent.
+        self._connections = {os.getpid(): self._connect()}
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +94,16 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._connection.close()
+        if connection := self._connections.get(os.getpid()):
+            connection.close()
+
+    @property
+    def _connection(self) -> Connection:
+        """This process's own: on sockets shared across a fork, answers reach the wrong reader."""
+        process = os.getpid()
+        return self._connections.get(process) or self._connections.setdefault(
+            process, self._connect()
+        )
 
     @property
     def columns(self) -> list[Column]:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from tfctr.data.numbers import EXACT_LIMIT
 from tfctr.data.readers import open_log
-from tfctr.data.times import numbers_to_seconds
+from tfctr.data.times import request_seconds
 from tfctr.data.values import serving_values
 from tfctr.errors import InputError
 from tfctr.schema import Column
@@ -33,6 +33,7 @@ def feed_blocks(rows: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, l
         if _is_one_row(rows, inputs):
             yield shared_feeds(rows, inputs, required=True)
         else:
+            _refuse_ambiguous_lists(rows, inputs)
             yield from _block_of_columns(rows, inputs)
     elif isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
         if rows:
@@ -63,10 +64,11 @@ def read_blocks(table: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, 
     """Converts through the log reader."""
     names = [column.name for column in inputs.values()]
     for batch in open_log(table, expected=names).batches(names):
-        yield {
-            name: np.asarray(serving_values(batch, column))[batch.cells[column.name].codes].tolist()
-            for name, column in inputs.items()
-        }
+        feeds = {}
+        for name, column in inputs.items():
+            values = np.asarray(serving_values(batch, column, is_request=True))
+            feeds[name] = values[batch.cells[column.name].codes].tolist()
+        yield feeds
 
 
 def already_served(values: list, column: Column) -> list | None:
@@ -99,10 +101,8 @@ def already_served(values: list, column: Column) -> list | None:
 
 
 def _as_seconds(feed: list, column: Column) -> list | None:
-    if not column.time_format:
-        return None
     numbers = np.array(feed, np.float64)
-    seconds = numbers_to_seconds(numbers, column.time_format)
+    seconds = request_seconds(numbers, column.time_format)
     return seconds.tolist() if (np.isnan(seconds) == np.isnan(numbers)).all() else None
 
 
@@ -135,11 +135,36 @@ def _is_one_row(rows: Mapping[str, Any], inputs: Mapping[str, Column]) -> bool:
     """A list is a column, except in a list-valued column beside nothing but single values."""
     found = False
     for column in inputs.values():
-        if not _is_column(rows.get(column.name)):
+        values = rows.get(column.name)
+        if not _is_column(values):
             found = True
-        elif column.kind not in ("multi", "weighted"):
+        elif not _could_be_tokens(values, column):
             return False
     return found
+
+
+def _could_be_tokens(values: Any, column: Column) -> bool:
+    """Whether these may be one list's tokens: none is a list itself, native or joined."""
+    return bool(column.separator) and not any(
+        column.separator in value.strip() if isinstance(value, str) else _is_column(value)
+        for value in values
+    )
+
+
+def _refuse_ambiguous_lists(columns: Mapping[str, Any], inputs: Mapping[str, Column]) -> None:
+    """Whatever the lengths, so that a call's meaning never hangs on their being equal."""
+    given = [column for column in inputs.values() if _is_column(columns.get(column.name))]
+    for column in given if len(given) > 1 else ():
+        values = columns[column.name]
+        if isinstance(values, pd.Series) or len(values) < 2 or not _could_be_tokens(values, column):
+            continue
+        if tokens := [value for value in values if not pd.isna(value) and value != ""]:
+            first, second = (str(token) for token in (tokens * 2)[:2])
+            raise InputError(
+                f"column {column.name!r} holds lists, so [{first!r}, {second!r}, ...] may be one "
+                f"list or one item for each row. Write [[{first!r}, {second!r}, ...]] for one "
+                f"list that all rows share, or [[{first!r}], [{second!r}], ...] for a list each"
+            )
 
 
 def _is_small_frame(rows: Any, inputs: Mapping[str, Column]) -> bool:

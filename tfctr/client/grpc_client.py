@@ -17,6 +17,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 from tfctr.client.base import Client
 from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
+from tfctr.client.grpc_forks import using_grpc
 from tfctr.client.protocol import METADATA_FIELD, ServingError
 from tfctr.errors import InputError
 
@@ -26,10 +27,13 @@ _CHANNEL_OPTIONS = [
     # By default a channel waits up to two minutes before it looks for a restarted server.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Otherwise a forked child's new channel may take up its parent's socket.
+    ("grpc.use_local_subchannel_pool", 1),
 ]
 
 
 class _GrpcConnection(Connection):
+    @using_grpc()
     def __init__(self, address: str, tls: Tls | None, headers: Mapping[str, str]) -> None:
         if address.startswith(("http://", "https://")):
             raise InputError(f"a gRPC address is HOST:PORT, got {address!r}; or use RestClient")
@@ -71,9 +75,11 @@ class _GrpcConnection(Connection):
             return _strings(tensor)
         return tensor.float_val[:] or np.frombuffer(tensor.tensor_content, np.float32).tolist()
 
+    @using_grpc()
     def close(self) -> None:
         self._channel.close()
 
+    @using_grpc()
     def _call(self, method: Callable[..., Any], request: Any, timeout: float) -> Any:
         try:
             return method(request, timeout=timeout, metadata=self._headers)

@@ -1,5 +1,7 @@
 """What both ends of TF Serving's protocol agree on. Imports no TensorFlow."""
 
+import rapidjson
+
 from tfctr.errors import TfctrError
 
 HTTP_STATUS = {
@@ -20,6 +22,8 @@ HTTP_STATUS = {
 }
 
 DEFAULT_MAX_BATCH_SIZE = 1000
+# How TF Serving's RapidJSON reads numbers: quickly, and not always to the nearest float64.
+JSON_NUMBERS = rapidjson.NM_NATIVE | rapidjson.NM_NAN
 METADATA_FIELD = "signature_def"
 # A server with batching on has no status codes of its own for these refusals, only this wording.
 UNEQUAL_LENGTHS = "must have equal 0th-dimension size"

@@ -10,11 +10,13 @@ import urllib3
 
 from tfctr.client.base import Client
 from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
+from tfctr.client.json_numbers import exact_in_json
 from tfctr.client.protocol import HTTP_STATUS, METADATA_FIELD, ServingError
 from tfctr.errors import InputError
 
 _CODE_OF_STATUS = {
     **{status: code for code, status in reversed(HTTP_STATUS.items())},
+    408: "DEADLINE_EXCEEDED",
     413: "RESOURCE_EXHAUSTED",
     502: "UNAVAILABLE",
 }
@@ -53,7 +55,10 @@ class _RestConnection(Connection):
     def predict(
         self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
     ) -> Sequence:
-        inputs = {name: _exact_in_json(feed) for name, feed in feeds.items()}
+        inputs = {
+            name: feed if type(feed[0]) is str else exact_in_json(feed)
+            for name, feed in feeds.items()
+        }
         body = rapidjson.dumps({"signature_name": signature, "inputs": inputs}).encode()
         outputs = self._call("POST", target, ":predict", body, "outputs", timeout)["outputs"]
         if not isinstance(outputs, dict):
@@ -98,13 +103,6 @@ def _choice(target: Target) -> str:
     if target.version is not None:
         return f"/versions/{target.version}"
     return "" if target.label is None else f"/labels/{quote(target.label, safe='')}"
-
-
-def _exact_in_json(feed: list) -> list:
-    """Writes whole numbers without `.0`, after which the server may misread a long id."""
-    if type(feed[0]) is str:
-        return feed
-    return [int(value) if value % 1 == 0 and abs(value) < 2**53 else value for value in feed]
 
 
 def _json_object(body: bytes) -> dict[str, Any]:
