@@ -10,10 +10,14 @@ import tensorflow as tf
 from tfctr import schema
 from tfctr.calibration import Calibration
 from tfctr.export.examples import parse_examples
+from tfctr.export.guards import guarded
 from tfctr.features.encoding import Encoding
 from tfctr.features.graph import shapes_of
 
 _LARGEST_CONSTANT = 2**20
+# Every row takes each list's full width, even if the list is empty or was sent only once.
+_MAX_LIST_SLOTS = 2**22
+_LEAST_ROWS = 1024
 
 
 def serving_module(
@@ -27,9 +31,19 @@ def serving_module(
     # The server works out at loading whatever depends on constants alone, such as batch norm.
     constants = [(weight, weight.numpy()) for weight in model.weights if _is_small(weight)]
 
+    list_slots = sum(field.width for field in encoding.fields if field.encoding == "list")
+
     def ctr(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
         values = {column.name: vector for column, vector in zip(columns, vectors, strict=True)}
-        inputs = encoding.graph(values, _row_codes(vectors, names))
+        codes = _row_codes(vectors, names)
+        if list_slots:
+            most = max(_MAX_LIST_SLOTS // list_slots, _LEAST_ROWS)
+            reason = f"This model's lists allow at most {most} rows. Send fewer at a time."
+            lists = {column.name: values[column.name] for column in columns if column.separator}
+            longest = tf.reduce_max(tf.concat(shapes_of(vectors), 0))
+            codes, lists = guarded((codes, lists), longest <= most, reason)
+            values |= lists
+        inputs = encoding.graph(values, codes)
         with keras.StatelessScope(constants):
             logits = model(inputs, training=False)
         return tf.sigmoid(tf.reshape(logits, [-1]) * calibration.scale + calibration.offset)
