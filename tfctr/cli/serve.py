@@ -11,7 +11,7 @@ from tfctr.cli.command import import_tensorflow, new_parser, run_command
 from tfctr.client.protocol import DEFAULT_MAX_BATCH_SIZE
 from tfctr.errors import InputError
 from tfctr.locations import local_path
-from tfctr.server.limits import MAX_INPUT_VALUES, MAX_REQUEST_BYTES
+from tfctr.server.limits import DEFAULT_UPLOAD_MILLISECONDS, MAX_INPUT_VALUES, MAX_REQUEST_BYTES
 
 EXAMPLES = """\
   tfctr-serve models/ctr
@@ -20,6 +20,7 @@ EXAMPLES = """\
 _RANGES = {
     "port": (0, 65535),
     "rest_api_port": (0, 65535),
+    "rest_api_timeout_in_ms": (1, 86_400_000),
     "version": (0, 2**63 - 1),
     "max_batch_size": (1, MAX_INPUT_VALUES),
     "file_system_poll_wait_seconds": (0.01, 86400),
@@ -50,6 +51,13 @@ def _parser() -> argparse.ArgumentParser:
         default=1.0,
         metavar="SECONDS",
         help="how often to look for new versions (default: 1)",
+    )
+    add(
+        "--rest_api_timeout_in_ms",
+        type=int,
+        default=DEFAULT_UPLOAD_MILLISECONDS,
+        metavar="MS",
+        help="how long a request may take to arrive, over gRPC too (default: %(default)s)",
     )
     add(
         "--enable_batching",
@@ -122,5 +130,6 @@ def _serve(arguments: argparse.Namespace) -> None:
             arguments.port,
             arguments.rest_api_port,
             arguments.file_system_poll_wait_seconds,
+            arguments.rest_api_timeout_in_ms / 1000,
         )
     )

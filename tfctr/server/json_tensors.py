@@ -10,8 +10,8 @@ import numpy as np
 import rapidjson
 import tensorflow as tf
 
-from tfctr.client.protocol import ServingError
-from tfctr.server.limits import MAX_RANK, check_value_count
+from tfctr.client.protocol import JSON_NUMBERS, ServingError
+from tfctr.server.limits import MAX_BRACKETS, MAX_RANK, check_value_count
 
 # By NumPy's kind. JSON's `true` is no number, and `1.0` is no integer.
 _JSON_TYPES: dict[str, set[type]] = {
@@ -23,10 +23,12 @@ _JSON_TYPES: dict[str, set[type]] = {
 }
 
 
-def parse_request(body: bytes) -> dict[str, Any]:
+def parse_request(body: bytearray) -> dict[str, Any]:
     """Parses a body with the library and number handling that TF Serving uses."""
+    if len(body) > MAX_BRACKETS and body.count(b"[") + body.count(b"{") > MAX_BRACKETS:
+        raise ServingError(f"the body may hold at most {MAX_BRACKETS:,} of '[' and '{{'; split it")
     try:
-        request = rapidjson.loads(body, number_mode=rapidjson.NM_NATIVE | rapidjson.NM_NAN)
+        request = rapidjson.loads(body, number_mode=JSON_NUMBERS)
     except (ValueError, RecursionError) as error:
         raise ServingError(f"the body is not JSON: {error}") from None
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):

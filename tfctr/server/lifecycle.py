@@ -9,13 +9,22 @@ from aiohttp import web
 
 from tfctr.errors import InputError
 from tfctr.server import grpc_api
-from tfctr.server.limits import DRAIN_SECONDS
+from tfctr.server.limits import DEFAULT_UPLOAD_MILLISECONDS, DRAIN_SECONDS
 from tfctr.server.rest_api import RestApi
 from tfctr.server.service import Service
 
+_SWEEP_SECONDS = 0.25
+# Longer than the minute after which load balancers drop their idle connections.
+_IDLE_SECONDS = 75
+
 
 async def serve(
-    service: Service, host: str, grpc_port: int, rest_port: int, poll_seconds: float
+    service: Service,
+    host: str,
+    grpc_port: int,
+    rest_port: int,
+    poll_seconds: float,
+    upload_seconds: float = DEFAULT_UPLOAD_MILLISECONDS / 1000,
 ) -> None:
     """Prints one line with both addresses once they answer. Port 0 takes any free port."""
     stopping = asyncio.Event()
@@ -23,10 +32,13 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
 
     workers = ThreadPoolExecutor(thread_name_prefix="request")
-    grpc_server = grpc_api.new_server(service, workers)
-    rest_api = RestApi(service, workers)
+    uploads = grpc_api.Uploads(upload_seconds)
+    grpc_server = grpc_api.new_server(service, uploads)
+    rest_api = RestApi(service, workers, upload_seconds)
     # Requests are drained below, so whatever is left at clean-up has had its time.
-    runner = web.AppRunner(rest_api.application, access_log=None, shutdown_timeout=0.1)
+    runner = web.AppRunner(
+        rest_api.application, access_log=None, shutdown_timeout=0.1, keepalive_timeout=_IDLE_SECONDS
+    )
     await runner.setup()
     rest_site = web.TCPSite(runner, host, rest_port)
     url_host = f"[{host}]" if ":" in host else host
@@ -50,7 +62,9 @@ async def serve(
             f"REST on http://{url_host}:{runner.addresses[0][1]}",
             flush=True,
         )
-        await stopping.wait()
+        while not stopping.is_set():
+            uploads.cancel_stalled()
+            await asyncio.sleep(_SWEEP_SECONDS)
     finally:
         stop_watching.set()
         grpc_stopped = grpc_server.stop(DRAIN_SECONDS)

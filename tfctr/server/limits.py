@@ -1,11 +1,18 @@
-"""How much one request may ask of the server."""
+"""How much requests may ask of the server."""
 
 from tfctr.client.protocol import ServingError
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_INPUT_VALUES = 100_000
+MAX_CELL_BYTES = 2**20
 # A TensorProto may give fewer values than its shape needs; the last one then fills the rest.
 MAX_FILLED_BYTES = 2**20
+# An empty JSON list or object takes three bytes in a body, and 70 once parsed.
+MAX_BRACKETS = 2**20
+# The bodies of all REST requests in flight. Small ones have some more room of their own.
+MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES
+SMALL_BODY_BYTES = 2**20
+DEFAULT_UPLOAD_MILLISECONDS = 30_000
 MAX_RANK = 32
 MAX_ERROR_BYTES = 1024
 DRAIN_SECONDS = 20

@@ -11,10 +11,12 @@ from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from tfctr.client.protocol import TOO_MANY_ROWS, UNEQUAL_LENGTHS, ServingError
-from tfctr.schema import SERVING_SIGNATURE
+from tfctr.schema import SERVING_SIGNATURE, parse_inputs
 from tfctr.server import proto_tensors
+from tfctr.server.slices import slices
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+COLUMNS_FILE = "assets.extra/columns.json"
 MAX_WARMUP_RECORDS = 1000
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
@@ -40,6 +42,8 @@ class LoadedModel:
     def __init__(self, folder: Path, max_batch_size: int | None = None) -> None:
         self.version = int(folder.name)
         self._max_batch_size = max_batch_size
+        described = folder / COLUMNS_FILE
+        self._columns = parse_inputs(described.read_text("utf-8")) if described.exists() else {}
         # These graphs are many tiny ops, which finish soonest on the calling thread.
         config = config_pb2.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
@@ -74,7 +78,7 @@ class LoadedModel:
         if self._max_batch_size is not None:
             _check_batchable(inputs, self._max_batch_size)
         try:
-            results = signature.call(*inputs)
+            results = self._call(signature, inputs)
         except tf.errors.OpError as error:
             raise ServingError(error.message, _CODE_NAMES[error.error_code]) from None
         outputs = {
@@ -102,6 +106,15 @@ class LoadedModel:
             dtype = signature.outputs[name]
             proto_tensors.write_output(outputs[name], dtype, response.outputs[name])
         return response
+
+    def _call(self, signature: Signature, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not self._columns:
+            return signature.call(*inputs)
+        named = dict(zip(signature.inputs, inputs, strict=True))
+        runs = [
+            signature.call(*run.values()) for run in slices(signature.name, named, self._columns)
+        ]
+        return runs[0] if len(runs) == 1 else list(map(np.concatenate, zip(*runs, strict=True)))
 
     def _prepare(self, name: str, definition: meta_graph_pb2.SignatureDef) -> Signature:
         inputs, outputs = sorted(definition.inputs.items()), sorted(definition.outputs.items())

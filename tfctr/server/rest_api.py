@@ -16,6 +16,7 @@ from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 from tfctr.client.protocol import HTTP_STATUS, METADATA_FIELD, ServingError
 from tfctr.server import json_tensors
+from tfctr.server.bodies import Bodies
 from tfctr.server.limits import MAX_REQUEST_BYTES, error_text
 from tfctr.server.service import Service
 
@@ -29,11 +30,12 @@ _URL = re.compile(
 class RestApi:
     """An aiohttp application that computes on `workers` and knows its requests in flight."""
 
-    def __init__(self, service: Service, workers: Executor) -> None:
+    def __init__(self, service: Service, workers: Executor, upload_seconds: float) -> None:
         self._service = service
         self._workers = workers
+        self._bodies = Bodies(upload_seconds)
         self.in_flight: set[asyncio.Task] = set()
-        self.application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        self.application = web.Application(handler_args={"auto_decompress": False})
         self.application.router.add_route("*", "/v1/{call:.*}", self._handle)
 
     async def _handle(self, request: web.Request) -> web.Response:
@@ -42,17 +44,21 @@ class RestApi:
         self.in_flight.add(task)
         task.add_done_callback(self.in_flight.discard)
         try:
-            body = await _read_body(request)
-            answer = await asyncio.get_running_loop().run_in_executor(
-                self._workers, self._answer, request.method, request.raw_path, body
-            )
+            async with self._bodies.read(request) as body:
+                answer = await asyncio.get_running_loop().run_in_executor(
+                    self._workers, self._answer, request.method, request.raw_path, body
+                )
+        except TimeoutError:
+            late = _error(408, "the body did not arrive within --rest_api_timeout_in_ms")
+            late.force_close()
+            return late
         except ServingError as error:
             return _error(HTTP_STATUS.get(error.code, 500), error_text(error))
         except web.HTTPRequestEntityTooLarge:
             return _error(413, f"a body may hold at most {MAX_REQUEST_BYTES:,} bytes; split it")
         return web.json_response(text=answer)
 
-    def _answer(self, method: str, path: str, body: bytes) -> str:
+    def _answer(self, method: str, path: str, body: bytearray) -> str:
         url = _URL.fullmatch(path)
         if url is None or method != ("POST" if url["call"].startswith(":") else "GET"):
             raise ServingError(f"malformed request: {method} {path}")
@@ -72,7 +78,7 @@ class RestApi:
                 raise ServingError(f"tfctr-serve has no {call}; use :predict", "UNIMPLEMENTED")
         return rapidjson.dumps(answer)
 
-    def _predict(self, spec: ModelSpec, body: bytes) -> dict[str, Any]:
+    def _predict(self, spec: ModelSpec, body: bytearray) -> dict[str, Any]:
         request = json_tensors.parse_request(body)
         with self._service.use(spec) as model:
             signature = model.signature(request.get("signature_name", ""))
@@ -87,17 +93,6 @@ class RestApi:
             "model_spec": _as_json(response.model_spec),
             "metadata": {METADATA_FIELD: _as_json(signatures)},
         }
-
-
-async def _read_body(request: web.Request) -> bytes:
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
-    if request.headers.get("Content-Encoding", "identity") not in ("identity", "gzip"):
-        raise ServingError("Content-Encoding must be gzip or absent")
-    try:
-        return await request.read()
-    except (web.RequestPayloadError, ConnectionError) as error:
-        raise ServingError(f"the body is damaged or incomplete: {error}") from None
 
 
 def _as_json(message: Message) -> dict[str, Any]:

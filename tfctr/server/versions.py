@@ -13,6 +13,7 @@ from tensorflow_serving.apis.get_model_status_pb2 import ModelVersionStatus
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
+from tfctr.allocator import release_freed_memory
 from tfctr.client.protocol import ServingError
 from tfctr.errors import InputError
 from tfctr.server.limits import error_text
@@ -58,6 +59,7 @@ class Versions:
             if not self._load(folders[version]):
                 logger.warning("%s cannot be served: %s", folders[version], self._broken[version])
                 gc.collect()
+                release_freed_memory()
         if not folders or folders.keys() & self._loaded.keys():
             for version in self._loaded.keys() - folders.keys():
                 self._unload(version)
@@ -137,6 +139,7 @@ class Versions:
         model.close()
         del model
         gc.collect()  # A graph is full of cycles.
+        release_freed_memory()
         self._set_state(version, "END")
         logger.info("%s: version %d is unloaded", self._config.name, version)
 
