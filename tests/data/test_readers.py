@@ -209,7 +209,7 @@ def test_damaged_parquet_is_refused(tmp_path):
             read(path)
 
 
-def test_json_keys_may_come_late_and_change_type(tmp_path):
+def test_json_keys_may_change_type(tmp_path):
     rows = [{"id": 1}] * 9000 + [{"id": "a", "user": {"age": 3}}, {"id": 2**64, "user": None}]
     path = tmp_path / "log.txt"
     path.write_text("\n".join(map(json.dumps, rows)))

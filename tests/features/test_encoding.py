@@ -231,3 +231,14 @@ def test_settings_are_checked():
         Config().updated(dropout=1.5)
     with pytest.raises(InputError, match="named by both --ignore and --numeric"):
         encoder_of({"a": [1, 2, 3], "b": [1, 2, 2]}, ignore=["a"], numeric=["a"])
+
+
+def test_no_bucket_edge_parts_numbers_that_json_would_confuse():
+    encoder = encoder_of({"x": [0.1, 0.3, 0.1 + 0.2, 0.7] * 5})
+    rows = encoder.encode({"x": [0.1, 0.3, 0.1 + 0.2, 0.7]})["ids"][:, 0]
+    assert rows.tolist() == [0, 1, 1, 2]
+
+
+def test_training_holds_only_the_tokens_that_it_reads():
+    encoder = encoder_of({"g": ["a|b|c", "a|b|c|d", "", ""]}, multi={"g": "|"}, max_tokens=3)
+    assert encoder.columns[0].max_tokens == 3

@@ -24,9 +24,12 @@ def with_ads(frame, **counts):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_growth_changes_no_score_before_training(model, tmp_path):
-    first = quick_fit(simple_log(2000), model=model, cross=[["ad", "site_id"]], epochs=1)
+    # Ads seen once share a row, and so meet each site often enough for a cross.
+    rare = {f"rare{number}": 1 for number in range(300)}
+    log = with_ads(simple_log(2000), **rare)
+    first = quick_fit(log, model=model, cross=[["ad", "site_id"]], epochs=1)
     first.export(tmp_path)
-    day, before = with_ads(simple_log(2000, seed=1), new=200), {}
+    day, before = with_ads(simple_log(2000, seed=1), new=200, **rare), {}
 
     class Snapshot(keras.callbacks.Callback):
         def on_train_begin(self, logs=None):
@@ -85,6 +88,12 @@ def test_what_a_warm_start_refuses(small_run):
         warm(day.drop(columns="ad"), small_run)
 
 
+@pytest.mark.parametrize(("first", "second"), [("site", None), (None, "site")])
+def test_a_warm_start_may_drop_or_add_the_group(first, second, log):
+    run = warm(tfctr.demo_log(2000, day=1), quick_fit(log[:2000], group=first), group=second)
+    assert ("grouped_auc" in run.metrics["valid"]) == bool(second)
+
+
 def test_a_retry_changes_nothing(small_run, log, tmp_path):
     assert warm(log, small_run) is small_run
     small_run.export(tmp_path)
@@ -131,9 +140,10 @@ def test_the_gate_passes_equals_and_compares_only_fair_rows(good, tmp_path):
         return json.loads((tmp_path / f"runs/{version}/metrics.json").read_text())["gate"]["basis"]
 
     good.export(tmp_path)
-    assert "not compared" in basis(quick_fit(simple_log(8000), test=simple_log(8000)[:50]))
+    # Test rows that were trained on are of no use.
+    assert "validation rows" in basis(quick_fit(simple_log(8000), test=simple_log(8000)[:500]))
     # Another split of the same log: nine in ten of its validation rows trained the last version.
-    assert "not compared" in basis(quick_fit(simple_log(8000), seed=1))
+    assert 50 < int(basis(quick_fit(simple_log(8000), seed=1)).split()[5]) < 110
     assert "validation rows" in basis(quick_fit(NEW[["label", "x", "site_id", "ad"]]))
     assert "test rows" in basis(quick_fit(pd.concat([NEW, NEW]), test=simple_log(2000, seed=2)))
 

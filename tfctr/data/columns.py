@@ -74,7 +74,10 @@ def typed_columns(log: Log, profiles: Mapping[str, Profile], config: Config) -> 
     kinds = {**log.declared, **declared_kinds(config)}
     return [
         profile.column(
-            kinds.get(name), text=name in config.text, separator=config.multi.get(name, "")
+            kinds.get(name),
+            text=name in config.text,
+            separator=config.multi.get(name, ""),
+            max_tokens=config.max_tokens,
         )
         for name, profile in profiles.items()
     ]

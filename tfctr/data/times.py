@@ -1,7 +1,5 @@
 """Reads timestamps as seconds since 1970, UTC."""
 
-import datetime
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -81,9 +79,7 @@ def numbers_to_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarr
 
 
 def as_text(seconds: float) -> str:
-    return (
-        f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds):%Y-%m-%d %H:%M} UTC"
-    )
+    return f"{np.datetime64(int(seconds // 60), 'm')} UTC".replace("T", " ", 1)
 
 
 def request_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarray:

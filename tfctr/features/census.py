@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfctr.config import Config
-from tfctr.data.blocks import Block
+from tfctr.data.blocks import Block, is_missing
 from tfctr.data.counting import Counts, KeyCounter, most_frequent
 from tfctr.data.prefetch import map_ahead
 from tfctr.data.scratch import Scratch
@@ -90,12 +90,6 @@ def _count_tokens(
     census.scales[name] = max(census.scales.get(name, 1.0), float(np.abs(values).max()))
     keys = id_ops.id_keys(tokens, column.whole).numpy()
     return keys[places.numpy()[owners, slots]], counts[owners]
-
-
-def is_missing(values: np.ndarray) -> np.ndarray:
-    if isinstance(values, np.ndarray):
-        return np.isnan(values)
-    return pc.equal(values, "").to_numpy(zero_copy_only=False)
 
 
 def value_keys(block: Block, columns: Sequence[Column]) -> dict[str, np.ndarray]:

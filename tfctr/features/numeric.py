@@ -16,6 +16,9 @@ def numeric_fields(
 ) -> list[Field]:
     known = np.clip(numbers[np.isfinite(numbers)], -_LARGEST, _LARGEST)
     known = np.sort(known) if len(known) else np.zeros(1)
+    # JSON parsers change a number's last bits, so no edge may part 0.3 from 0.1 + 0.2.
+    apart = np.diff(known, prepend=-np.inf) > 16 * np.spacing(abs(known))
+    known = known[apart][np.cumsum(apart) - 1]
     if encoding == "bucket":
         return [_bucket_field(name, name, bucket_edges(known, buckets))]
     if encoding != "smooth":

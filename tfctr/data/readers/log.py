@@ -17,7 +17,7 @@ from tfctr.errors import InputError
 from tfctr.schema import Kind
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
-_JOINED_BYTES = 2**25
+_JOINED_BYTES = 2**22
 _NAMES_SHOWN = 12
 
 

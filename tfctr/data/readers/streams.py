@@ -72,7 +72,8 @@ def text_blocks(path: Path, encoding: str, columns: int = 1) -> Iterator[str]:
     """A file's text in blocks of about a batch, each ending in a line feed."""
     head = first_text(path, encoding)
     size = len(head) * batch_rows(columns) // head.count("\n")
-    return _blocks(path, encoding, min(size, _BLOCK_CHARACTERS))
+    # Few columns that fill a whole block are long lists, which swell when they are split.
+    return _blocks(path, encoding, min(size, max(columns, 4) * 2**20, _BLOCK_CHARACTERS))
 
 
 def _blocks(path: Path, encoding: str, size: int) -> Generator[str, None, None]:
