@@ -23,8 +23,8 @@ def keys_of(numbers, ignored_bits=16):
 
 
 def fitted(ids, **settings):
-    frame = pd.DataFrame({"x": np.tile(ids, 2), "label": np.arange(2 * len(ids)) % 2})
-    return FeatureEncoder.from_data(frame, categorical=["x"], **settings)
+    frame = pd.DataFrame({"x": ids, "label": np.arange(len(ids)) % 2})
+    return FeatureEncoder.from_data(frame, categorical=["x"], min_count=1, **settings)
 
 
 @pytest.mark.parametrize("settings", [{}, {"hash": {"x": 1000}}], ids=["vocabulary", "hashed"])

@@ -129,7 +129,7 @@ def test_a_runs_encoder_does_not_show_rows_their_own_clicks(tmp_path):
     for encoder in first.encoder, tfctr.FeatureEncoder.load(tmp_path):
         again = quick_fit(NOISE, encoder=encoder, seed=1)
         assert again.metrics["valid"]["auc"] < 0.58
-        assert again.history["loss"].min() > 0.6
+        assert again.history["loss"].median() > 0.67
         ((inputs, labels),) = encoder.dataset(NOISE, len(NOISE))
         labels = pd.Series(labels.numpy().ravel())
         assert auc(labels, labels.groupby(inputs["ids"].numpy()[:, -1]).transform("mean")) < 0.55

@@ -20,7 +20,8 @@ _KINDS = {
 
 def columns_text(log: ClickLog) -> str:
     """The split, and how each column was read."""
-    lines = [f"{log.train_rows:,} training rows; {len(log.valid):,} validation rows ({log.split})"]
+    rows = f"{log.train_rows:,} training rows; {len(log.valid):,} validation rows ({log.split})"
+    lines = [*log.notes, rows]
     for kind, title in _KINDS.items():
         if names := [_printable(column.name) for column in log.columns if column.kind == kind]:
             indents = {"initial_indent": f"  {title:<13}", "subsequent_indent": " " * 15}
