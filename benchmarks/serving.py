@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 
 from tfctr.cli.command import import_tensorflow, new_parser, run_command
-from tfctr.data.readers import open_log
-from tfctr.data.values import serving_values
+from tfctr.columns.values import serving_values
 from tfctr.errors import InputError, TfctrError
+from tfctr.io import open_log
 from tfctr.schema import SERVING_SIGNATURE, Column, parse_inputs
 
 WORKLOADS = {"1 row": (1, False), "100 rows": (100, False), "1 user × 500 candidates": (500, True)}

@@ -7,6 +7,8 @@ import pytest
 import tfctr
 from tests.helpers import quick_fit
 
+pytest_plugins = ["tests.serving.fixtures"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -13,7 +13,7 @@ _HOME_OF = {
     "NotPublishedError": "errors",
     "TrainingError": "errors",
     "Config": "config",
-    "demo_log": "data.synthetic",
+    "demo_log": "dataset.synthetic",
     "LazyAdam": "optimizers",
     "LazyFtrl": "optimizers",
     "FeatureEncoder": "features",

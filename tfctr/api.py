@@ -8,21 +8,21 @@ import keras
 import pandas as pd
 
 from tfctr.config import Config, read_settings
-from tfctr.data.clicklog import ClickLog, Inputs, Sources
-from tfctr.data.history import History
-from tfctr.data.intake import NothingNewError
+from tfctr.dataset.clicklog import ClickLog, Inputs, Sources
+from tfctr.dataset.history import History
+from tfctr.dataset.intake import NothingNewError
 from tfctr.errors import InputError
+from tfctr.evaluation.report.text import columns_text
 from tfctr.features import FeatureEncoder
+from tfctr.job import read_first, read_next
 from tfctr.layout import Layout
 from tfctr.locations import local_path
 from tfctr.models import MODELS
 from tfctr.progress import Progress
-from tfctr.report.text import columns_text
 from tfctr.run import PathLike, Run, load
+from tfctr.trained import Fitted
 from tfctr.training.checkpoints import clear_checkpoints
 from tfctr.training.cluster import Cluster, default_cluster
-from tfctr.training.fitted import Fitted
-from tfctr.training.job import read_first, read_next
 from tfctr.training.pipeline import Extras, train
 
 

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfctr.allocator import reuse_freed_memory
-from tfctr.sparse import segment_sum, take
+from tfctr.layers.sparse import segment_sum, take
 
 
 def sum_duplicates(gradient: tf.IndexedSlices) -> tf.IndexedSlices:

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from tfctr.config import Config
-from tfctr.data.clicklog import open_labelled
-from tfctr.data.history import History
-from tfctr.export.folder import ModelFolder
+from tfctr.dataset.clicklog import open_labelled
+from tfctr.dataset.history import History
+from tfctr.evaluation.measuring import evaluate
+from tfctr.evaluation.report.page import render_report
+from tfctr.evaluation.report.text import summary_text
 from tfctr.features import FeatureEncoder
 from tfctr.features.embeddings import embedding_frame
 from tfctr.locations import local_path
-from tfctr.publishing import publish
-from tfctr.report.page import render_report
-from tfctr.report.text import summary_text
+from tfctr.record import folder_history
+from tfctr.release.folder import ModelFolder
+from tfctr.release.publishing import publish
 from tfctr.schema import Column
-from tfctr.training.evaluation import evaluate
-from tfctr.training.fitted import Fitted
-from tfctr.training.record import folder_history
+from tfctr.trained import Fitted
 
 PathLike = str | os.PathLike[str]
 

@@ -16,7 +16,7 @@ from benchmarks.peers import common
 from tfctr.features.encoder import without_autotuning
 from tfctr.layout import Layout
 from tfctr.training.cluster import default_cluster
-from tfctr.training.stepper import Stepper
+from tfctr.training.steps import Stepper
 
 
 def build(job):

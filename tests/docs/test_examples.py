@@ -14,7 +14,7 @@ import tfctr
 from tests.helpers import ROOT
 from tests.serving.servers import tfctr_serve
 from tfctr.cli.train_flags import train_parser
-from tfctr.data.readers import FORMATS
+from tfctr.io import FORMATS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)

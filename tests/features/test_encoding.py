@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from tests.helpers import quick_fit, simple_log
 from tfctr import FeatureEncoder, InputError, metrics
 from tfctr.config import Config
-from tfctr.data import rowstore
-from tfctr.data.counting import KeyCounter, most_frequent
-from tfctr.data.rowstore import RowStore, join_rows
-from tfctr.data.scratch import Scratch
+from tfctr.dataset import rowstore
+from tfctr.dataset.counting import KeyCounter, most_frequent
+from tfctr.dataset.rowstore import RowStore, join_rows
+from tfctr.dataset.scratch import Scratch
 from tfctr.features.keys import split_lists
 from tfctr.features.pairs import add_pairs
 from tfctr.schema import Column

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfctr.client.protocol import JSON_NUMBERS
-from tfctr.data.lists import shortened
+from tfctr.columns.lists import shortened
 from tfctr.features import FeatureEncoder
 from tfctr.features.keys import id_keys, split_lists
 from tfctr.schema import Column, parse_inputs

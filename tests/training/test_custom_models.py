@@ -12,8 +12,8 @@ from tfctr import layers
 from tfctr.features.vocabulary import RowAllocator
 from tfctr.layout import Layout
 from tfctr.training.growth import copy_model, hand_over_rows
+from tfctr.training.models import compile_model
 from tfctr.training.own_model import require_logits
-from tfctr.training.phases import compile_model
 
 LOG, NEW = simple_log(3000), simple_log(2000, seed=1)
 NEXT_DAY = simple_log(3000, seed=2).replace({"ad": {"a1": "new"}})

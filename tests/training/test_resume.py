@@ -16,8 +16,8 @@ import tfctr
 from tests.helpers import QUICK, QUICK_FLAGS, ROOT, program, python, quick_fit, served, simple_log
 from tests.serving.servers import tfctr_serve, wait_until
 from tfctr.client import GrpcClient
-from tfctr.export.folder import ModelFolder
 from tfctr.progress import Progress
+from tfctr.release.folder import ModelFolder
 from tfctr.training.checkpoints import Checkpoints, clear_checkpoints
 from tfctr.training.fingerprint import computation_of, start_of
 
@@ -241,7 +241,7 @@ def test_a_second_run_on_a_folder_is_turned_away(tmp_path, cli):
 
 # It forks a child for each line that it reads, which spares each run TensorFlow's import.
 FORKER = """
-import os, sys, tfctr.api, tfctr.report.charts
+import os, sys, tfctr.api, tfctr.evaluation.report.charts
 from tfctr.cli.train import main
 for line in sys.stdin:
     if not (child := os.fork()):

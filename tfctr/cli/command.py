@@ -49,7 +49,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
 
 def find_run(arguments: argparse.Namespace) -> Path:
     """The folder of the run that `add_scoring_arguments` names."""
-    from tfctr.export.folder import ModelFolder
+    from tfctr.release.folder import ModelFolder
 
     folder = ModelFolder(arguments.folder)
     return folder.run_path(folder.find(arguments.version))

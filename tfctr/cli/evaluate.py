@@ -35,10 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _evaluate(arguments: argparse.Namespace) -> None:
     path = find_run(arguments)
     import_tensorflow()
-    from tfctr.report.text import evaluation_text
+    from tfctr.evaluation.report.text import evaluation_text
+    from tfctr.record import to_json
     from tfctr.run import Run
-    from tfctr.training.fitted import Fitted
-    from tfctr.training.record import to_json
+    from tfctr.trained import Fitted
 
     run = Run(Fitted.load(path, with_optimizer=False))
     names = ("format", "encoding", "label", "weight", "group", "presampled_negatives")

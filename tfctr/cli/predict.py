@@ -34,10 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from tfctr.data.values import MISFIT
-    from tfctr.data.writer import ScoreWriter
+    from tfctr.columns.values import MISFIT
+    from tfctr.io.writer import ScoreWriter
     from tfctr.progress import Progress
-    from tfctr.training.record import Record
+    from tfctr.record import Record
 
     out = None if arguments.out is None else local_path(arguments.out)
     path = find_run(arguments)
@@ -48,7 +48,7 @@ def _predict(arguments: argparse.Namespace) -> None:
         writer = ScoreWriter(out, log.files)
         rest = log.batches(list(dict.fromkeys([*record.inputs, *keep])))
         batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
-    from tfctr.training.fitted import Fitted
+    from tfctr.trained import Fitted
 
     fitted = Fitted.load(path, record, with_optimizer=False)
     columns = record.facts.columns

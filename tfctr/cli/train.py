@@ -11,9 +11,9 @@ from tfctr.config import Config, read_settings
 from tfctr.errors import InputError, NotPublishedError
 
 if TYPE_CHECKING:
-    from tfctr.data.clicklog import Sources
-    from tfctr.data.history import History
-    from tfctr.export.folder import ModelFolder
+    from tfctr.dataset.clicklog import Sources
+    from tfctr.dataset.history import History
+    from tfctr.release.folder import ModelFolder
     from tfctr.run import Run
 
 _DEMO_ROWS = 24_000
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: argparse.Namespace) -> None:
-    from tfctr.export.folder import ModelFolder
+    from tfctr.release.folder import ModelFolder
 
     settings = _settings(arguments)
     if arguments.compare is not None:
@@ -56,8 +56,8 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _sources(arguments: argparse.Namespace) -> "Sources":
-    from tfctr.data.clicklog import Sources
-    from tfctr.data.synthetic import demo_log
+    from tfctr.dataset.clicklog import Sources
+    from tfctr.dataset.synthetic import demo_log
 
     return Sources(demo_log(_DEMO_ROWS) if arguments.demo else None)
 
@@ -90,12 +90,12 @@ def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
 
 def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     from tfctr.allocator import share_heaps
-    from tfctr.data.history import History
-    from tfctr.data.intake import NothingNewError
+    from tfctr.dataset.history import History
+    from tfctr.dataset.intake import NothingNewError
+    from tfctr.job import read_first, read_next
     from tfctr.progress import Progress
+    from tfctr.record import Record, folder_history
     from tfctr.training.checkpoints import clear_checkpoints
-    from tfctr.training.job import read_first, read_next
-    from tfctr.training.record import Record, folder_history
     from tfctr.training.workers import worker_role
 
     share_heaps()
@@ -128,7 +128,7 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
             print(f"{error} Nothing was changed: version {folder.find()} is served.")
             return
         from tfctr.api import fit_log
-        from tfctr.training.fitted import Fitted
+        from tfctr.trained import Fitted
         from tfctr.training.pipeline import Extras
 
         earlier = Fitted.load(origin, record) if origin else None
@@ -144,7 +144,7 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
 
 
 def _known(folder: "ModelFolder") -> "History | None":
-    from tfctr.training.record import Record, folder_history
+    from tfctr.record import Record, folder_history
 
     # Training afresh is the remedy for a damaged folder, and the gate will report the damage.
     with contextlib.suppress(InputError):
@@ -153,8 +153,8 @@ def _known(folder: "ModelFolder") -> "History | None":
 
 
 def _publish(run: "Run", folder: "ModelFolder", arguments: argparse.Namespace) -> None:
-    from tfctr.data.synthetic import demo_log
-    from tfctr.publishing import publish
+    from tfctr.dataset.synthetic import demo_log
+    from tfctr.release.publishing import publish
     from tfctr.training.checkpoints import clear_checkpoints
 
     version = publish(run.fitted, folder, arguments.force)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfctr.data.numbers import EXACT_LIMIT
-from tfctr.data.readers import open_log
-from tfctr.data.times import request_seconds
-from tfctr.data.values import serving_values
+from tfctr.columns.times import request_seconds
+from tfctr.columns.values import serving_values
 from tfctr.errors import InputError
+from tfctr.io import open_log
+from tfctr.io.numbers import EXACT_LIMIT
 from tfctr.schema import Column
 
 # A longer frame is read in batches, so that it is never held whole as Python objects.

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from tfctr.columns.values import MISFIT
 from tfctr.config import Config
-from tfctr.data.blocks import Block, is_missing
-from tfctr.data.counting import Counts, KeyCounter, most_frequent
-from tfctr.data.prefetch import map_ahead
-from tfctr.data.scratch import Scratch
-from tfctr.data.seen import SeenRows
-from tfctr.data.values import MISFIT
+from tfctr.dataset.blocks import Block, is_missing
+from tfctr.dataset.counting import Counts, KeyCounter, most_frequent
+from tfctr.dataset.scratch import Scratch
+from tfctr.dataset.seen import SeenRows
 from tfctr.features import keys as id_ops
+from tfctr.io.prefetch import map_ahead
 from tfctr.schema import Column
 
 LIST_KINDS = ("multi", "weighted")

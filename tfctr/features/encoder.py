@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.config import Config, read_settings
-from tfctr.data.blocks import Block, read_targets
-from tfctr.data.clicklog import Sources, open_labelled, read_new_log
-from tfctr.data.rowstore import Rows, RowStore, join_rows
-from tfctr.data.seen import SeenRows
+from tfctr.dataset.blocks import Block, read_targets
+from tfctr.dataset.clicklog import Sources, open_labelled, read_new_log
+from tfctr.dataset.rowstore import Rows, RowStore, join_rows
+from tfctr.dataset.seen import SeenRows
 from tfctr.errors import InputError
 from tfctr.features.census import hashes_of, take_census
 from tfctr.features.encoding import Encoding

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from tfctr.data.arrays import load_arrays, save_arrays
-from tfctr.data.blocks import Block
-from tfctr.data.prefetch import map_ahead
-from tfctr.data.rowstore import Rows
+from tfctr.dataset.blocks import Block
+from tfctr.dataset.rowstore import Rows
 from tfctr.features.fields import Field, layout_of
 from tfctr.features.graph import EncodingGraph
 from tfctr.features.keys import as_tensor
 from tfctr.features.vocabulary import RowAllocator, Vocabulary
+from tfctr.io.arrays import load_arrays, save_arrays
+from tfctr.io.prefetch import map_ahead
 from tfctr.layout import Layout
 from tfctr.schema import Column
 

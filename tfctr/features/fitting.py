@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.config import Config
-from tfctr.data.blocks import Block, Values
-from tfctr.data.counting import Counts
-from tfctr.data.rowstore import Rows
+from tfctr.dataset.blocks import Block, Values
+from tfctr.dataset.counting import Counts
+from tfctr.dataset.rowstore import Rows
 from tfctr.features import keys as id_ops
 from tfctr.features.census import LIST_KINDS, Census
 from tfctr.features.encoding import Encoding
@@ -26,8 +26,8 @@ from tfctr.features.vocabulary import (
     due_for_rows,
     with_bounded_waiting,
 )
+from tfctr.layers.sparse import take
 from tfctr.schema import Column
-from tfctr.sparse import take
 
 PLAIN_FEATURES = {"min_count": 2, "numeric_encoding": "bucket", "buckets": 16, "day_field": False}
 

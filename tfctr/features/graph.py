@@ -11,8 +11,8 @@ from tfctr.features import quantities
 from tfctr.features.fields import PAIRED, Field, layout_of
 from tfctr.features.vocabulary import Vocabulary, unpack_pairs
 from tfctr.layers.embedding import Inputs
+from tfctr.layers.sparse import take
 from tfctr.schema import Column
-from tfctr.sparse import take
 
 _MAX_LOAD = 0.7
 _MAX_TOKEN_VALUE = 10.0

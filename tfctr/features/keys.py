@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfctr.data.blocks import Values
-from tfctr.data.lists import blank_tokens
+from tfctr.columns.lists import blank_tokens
+from tfctr.dataset.blocks import Values
+from tfctr.layers.sparse import take
 from tfctr.schema import Column
-from tfctr.sparse import take
 
 _TOKEN_VALUE = r"([-+]?(?:\d{1,9}(?:\.\d{0,15})?|\.\d{1,15}))\d*([eE][-+]?\d{1,2})?"
 # Halves, thirds and short decimals all lie far from the golden section of a rounding step.

@@ -8,10 +8,10 @@ import pandas as pd
 import tensorflow as tf
 
 from tfctr.config import Config
-from tfctr.data.counting import Counts, KeyCounter, most_frequent
-from tfctr.data.partition import FOLDS
-from tfctr.data.rowstore import Rows, RowStore
-from tfctr.data.scratch import Scratch
+from tfctr.dataset.counting import Counts, KeyCounter, most_frequent
+from tfctr.dataset.partition import FOLDS
+from tfctr.dataset.rowstore import Rows, RowStore
+from tfctr.dataset.scratch import Scratch
 from tfctr.errors import InputError
 from tfctr.features.encoding import Encoding
 from tfctr.features.fields import PAIRED, Field, unused_name

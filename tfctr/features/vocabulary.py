@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from tfctr.data.counting import Counts, largest
+from tfctr.dataset.counting import Counts, largest
 
 WAITING = -1
 

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfctr import sparse
+from tfctr.layers import sparse
 from tfctr.layout import Layout
 
 Inputs = dict[str, tf.Tensor]

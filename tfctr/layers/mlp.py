@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.sparse import on_cpu
+from tfctr.layers.sparse import on_cpu
 
 _NORM_MOMENTUM = 0.9
 _NORM_EPSILON = 1e-5

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tfctr.data.arrays import load_arrays, save_arrays
 from tfctr.errors import InputError
-from tfctr.export.ownership import remove_if_empty
+from tfctr.io.arrays import load_arrays, save_arrays
 from tfctr.locations import local_path
 from tfctr.progress import Progress
+from tfctr.release.ownership import remove_if_empty
 
 _KEY_FOLDERS = "[0-9a-f]" * 16
 _SUFFIX = ".tfctr.npz"

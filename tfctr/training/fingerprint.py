@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.data.rowstore import Rows
+from tfctr.dataset.rowstore import Rows
 from tfctr.training.checkpoints import checksum
 
 _SAMPLE_SIZE = 1024

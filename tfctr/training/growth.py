@@ -17,8 +17,8 @@ from tfctr.features.vocabulary import RowAllocator
 from tfctr.layers.tables import Table, id_tables
 from tfctr.layout import Layout
 from tfctr.optimizers import unwrapped
+from tfctr.training.models import compile_model
 from tfctr.training.own_model import float32_policy, is_built_in
-from tfctr.training.phases import compile_model
 
 _LAYOUT_KEYS = {field.name for field in dataclasses.fields(Layout)}
 _MOST_ATTEMPTS = 32

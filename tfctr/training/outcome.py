@@ -10,21 +10,21 @@ import numpy as np
 from tfctr import schema
 from tfctr.calibration import Calibration, has_enough_clicks
 from tfctr.config import Config
-from tfctr.data import split
-from tfctr.data.blocks import Block, true_weights
-from tfctr.data.clicklog import ClickLog
-from tfctr.data.history import Day, History
-from tfctr.data.partition import ENDS_LOW
-from tfctr.data.rowstore import take_rows
+from tfctr.dataset import split
+from tfctr.dataset.blocks import Block, true_weights
+from tfctr.dataset.clicklog import ClickLog
+from tfctr.dataset.history import Day, History
+from tfctr.dataset.partition import ENDS_LOW
+from tfctr.dataset.rowstore import take_rows
+from tfctr.evaluation import importance as diagnostics
+from tfctr.evaluation.measuring import evaluate, summary_of, unseen_shares
+from tfctr.evaluation.review import LEVEL_STEP, Finding, nearest_expected, review_day
+from tfctr.evaluation.validation import calibrate, half_of, steady_level
 from tfctr.features.census import Census, hashes_of
 from tfctr.features.encoding import Encoding
-from tfctr.training import diagnostics
-from tfctr.training.evaluation import evaluate, summary_of, unseen_shares
-from tfctr.training.fitted import Fitted
-from tfctr.training.phase import Encoded, Phase
-from tfctr.training.record import Facts, Record
-from tfctr.training.review import LEVEL_STEP, Finding, nearest_expected, review_day
-from tfctr.training.validation import calibrate, half_of, steady_level
+from tfctr.record import Facts, Record
+from tfctr.trained import Fitted
+from tfctr.training.trainer import Encoded, Phase
 
 _REMEMBERED_SOURCES = 100_000
 

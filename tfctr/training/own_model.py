@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.data.rowstore import Rows
+from tfctr.dataset.rowstore import Rows
 from tfctr.errors import InputError
 from tfctr.models import MODELS
 

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from tfctr.data.rowstore import join_rows
+from tfctr.dataset.rowstore import join_rows
 from tfctr.features.pairs import RATE_BUCKETS, joinable_fields, joint_keys, rate_buckets
 from tfctr.metrics import logit, sigmoid
-from tfctr.training.phase import Encoded
+from tfctr.training.trainer import Encoded
 
 _MOST_FIELDS = 24
 _MOST_PAIRS = 16

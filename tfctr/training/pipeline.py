@@ -9,27 +9,27 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr import job
 from tfctr.calibration import has_enough_clicks
-from tfctr.data.clicklog import ClickLog
-from tfctr.data.history import History
-from tfctr.data.seen import SeenRows
-from tfctr.data.split import has_both_classes
+from tfctr.dataset.clicklog import ClickLog
+from tfctr.dataset.history import History
+from tfctr.dataset.seen import SeenRows
+from tfctr.dataset.split import has_both_classes
 from tfctr.errors import TrainingError
 from tfctr.features.census import hashes_of
 from tfctr.features.encoding import Encoding
 from tfctr.progress import Progress
-from tfctr.training import job
+from tfctr.trained import Fitted
 from tfctr.training.checkpoints import Checkpoints
 from tfctr.training.cluster import Cluster, default_cluster
-from tfctr.training.fitted import Fitted
 from tfctr.training.growth import copy_model, hand_over_rows
+from tfctr.training.models import ModelMaker, train_phases
 from tfctr.training.outcome import Outcome, conclude
-from tfctr.training.phase import Phase, Surroundings
-from tfctr.training.phases import ModelMaker, train_phases
 from tfctr.training.preparation import Preparation
 from tfctr.training.recipe import with_recipe
 from tfctr.training.search import Search
 from tfctr.training.tensorboard import scalar_writer
+from tfctr.training.trainer import Phase, Surroundings
 
 _SEARCH_VALIDATION_ROWS = 60_000
 

@@ -6,18 +6,18 @@ import numpy as np
 
 from tfctr.allocator import release_freed_memory
 from tfctr.config import Config
-from tfctr.data.blocks import Block
-from tfctr.data.prefetch import prefetched
-from tfctr.data.rowstore import Rows, RowStore
+from tfctr.dataset.blocks import Block
+from tfctr.dataset.rowstore import Rows, RowStore
 from tfctr.errors import InputError
 from tfctr.features.census import take_census
 from tfctr.features.encoding import Encoding
 from tfctr.features.fitting import PLAIN_FEATURES, encode_and_name, fit_columns, follow_columns
 from tfctr.features.pairs import add_pairs, follow_pairs, recounted
 from tfctr.features.vocabulary import RowAllocator
+from tfctr.io.prefetch import prefetched
 from tfctr.progress import Progress
 from tfctr.schema import Column
-from tfctr.training.phase import Encoded
+from tfctr.training.trainer import Encoded
 
 
 class Preparation:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfctr.data.rowstore import RowStore
+from tfctr.dataset.rowstore import RowStore
 from tfctr.models import FNN
 
 _ROWS = 65_536

@@ -9,16 +9,16 @@ import numpy as np
 
 from tfctr.config import Config
 from tfctr.errors import TrainingError
+from tfctr.evaluation.validation import calibrate
 from tfctr.models import MODELS
 from tfctr.models.base import DeepModel
 from tfctr.progress import Progress
 from tfctr.training.checkpoints import Checkpoints
+from tfctr.training.models import train_phases
 from tfctr.training.pair_selection import useful_pairs
-from tfctr.training.phase import History, Phase, Surroundings
-from tfctr.training.phases import train_phases
 from tfctr.training.preparation import Preparation
 from tfctr.training.recipe import with_recipe
-from tfctr.training.validation import calibrate
+from tfctr.training.trainer import History, Phase, Surroundings
 
 Choices = dict[str, Any]
 

@@ -1,0 +1,264 @@
+"""Works out what a column holds from all of its cells, in bounded memory."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.columns import lists, times, values
+from tfctr.errors import InputError
+from tfctr.io.cells import LIST_MARK, Batch
+from tfctr.io.numbers import is_missing, matches, parse_numbers
+from tfctr.schema import Column, Kind, TimeFormat
+
+_SAMPLE_CELLS = 4096
+_SAMPLE_BYTES = 2**20
+_NEARLY_ALL = 0.9
+# JSON parsers misread a number by up to three steps of its last bit.
+_NOISY_STEPS = 8
+_MOST_IGNORED_BITS = 16
+_WHOLE = r"^-?\d+(\.0)?$"
+_OR_TEXT = "or name the column in --text or --ignore"
+
+
+class Profile:
+    """Tests each reading of a column against every batch, until a cell refutes it.
+
+    Attributes:
+        name: The column's key in `Batch.cells`.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._same_text = True
+        # For each refuted reading, the start of a message about the first cell that refuted it.
+        self._against: dict[str, str] = {}
+        self._first_text: str | None = None
+        self._number_range = (np.inf, -np.inf)
+        self._has_missing_number = False
+        self._whole = self._hour_stamps = self._calendar_numbers = True
+        self._first_number = self._first_date = self._first_unordered_date = ""
+        self._native_lists = False
+        self._free_separators = lists.SEPARATORS
+        self._sample = pa.array([], pa.string())
+        self._batches = 0
+
+    @property
+    def constant(self) -> bool:
+        """Whether every row holds the same value, which may be the missing one."""
+        lowest, highest = self._number_range
+        same_number = self._safe_numbers() and lowest == highest and not self._has_missing_number
+        return bool(self._same_text or same_number)
+
+    @property
+    def remark(self) -> str:
+        """Names the stray cell that made text of a column of numbers or dates, if there is one."""
+        if "number" not in self._against or not len(self._sample):
+            return ""
+        readable = {
+            "number": ~np.isnan(parse_numbers(self._sample).values),
+            "time": ~np.isnan(times.parse_dates(self._sample)),
+        }
+        for reading, cells in readable.items():
+            if reading in self._against and cells.mean() >= _NEARLY_ALL:
+                return f"{self._against[reading]}, which is not a {reading}"
+        return ""
+
+    def update(self, batch: Batch) -> None:
+        """Takes in one more batch."""
+        cells = batch.cells[self.name]
+        used = cells.used()
+        text = cells.values if used.all() else cells.values.filter(used)
+        if not len(text):
+            return
+        seen = _Seen(batch, self.name, used, text)
+        if self._same_text:
+            self._first_text = text[0].as_py() if self._first_text is None else self._first_text
+            self._same_text = pc.all(pc.equal(text, self._first_text)).as_py()
+        if not {"number", "time"} <= self._against.keys():
+            self._test_numbers_and_times(seen)
+        self._note_marks(text)
+        self._extend_sample(text)
+
+    def column(
+        self,
+        kind: Kind | None = None,
+        *,
+        text: bool = False,
+        separator: str = "",
+        max_tokens: int = 0,
+    ) -> Column:
+        """The column as inferred, or of the given kind if its cells allow that.
+
+        Args:
+            kind: What the user or the file's format declares.
+            text: The served input is a string even if every id is a number.
+            separator: What the user says stands between a list's tokens.
+            max_tokens: The most tokens of a list that the model will read.
+        """
+        if kind is None:
+            kind = "multi" if separator else "categorical" if text else self._infer_kind()
+        if kind == "numeric":
+            self._require("number", f"{values.NOT_A_NUMBER}, or read the column as --categorical")
+            self._require("unambiguous", f"{values.AMBIGUOUS_NUMBER}, {_OR_TEXT}")
+            return Column(self.name, kind, "float64", whole=self._whole)
+        if kind == "time":
+            return Column(self.name, kind, "float64", time_format=self._time_format())
+        if kind == "weighted":
+            # Its tokens are checked as they are converted.
+            whole = self._whole_ids()
+            return Column(self.name, kind, "string", " ", whole=whole, max_tokens=max_tokens)
+        if kind == "multi":
+            separator = separator or self._separator()
+            cells = pc.replace_substring(self._sample, LIST_MARK, separator)
+            whole = _mostly_whole(lists.split_tokens(cells, separator))
+            return Column(self.name, kind, "string", separator, whole=whole, max_tokens=max_tokens)
+        if not text and self._safe_numbers():
+            ignored = 0 if self._whole else _spare_bits(parse_numbers(self._sample).values)
+            return Column(self.name, kind, "float64", whole=self._whole, ignored_bits=ignored)
+        return Column(self.name, kind, "string", whole=_mostly_whole(self._sample))
+
+    def _infer_kind(self) -> Kind:
+        if self._native_lists:
+            return "multi"
+        # Fractions show that a few very long numbers are not ids.
+        if self._safe_numbers() or (self._all_numbers() and not self._whole):
+            return "numeric"
+        if self._first_date and not self._first_number and "time" not in self._against:
+            return "time"
+        if lists.find_separator(self._sample):
+            return "multi"
+        if "number" not in self._against and "safe" not in self._against:
+            self._require("unambiguous", f"{values.AMBIGUOUS_NUMBER}, {_OR_TEXT}")
+        if self._first_unordered_date and not self.constant:
+            dates = self._sample.filter(~is_missing(self._sample))
+            if matches(dates, times.UNORDERED_DATE).all():
+                raise InputError(
+                    f"{self._first_unordered_date}, a date that may begin with the day or the "
+                    f"month. {values.WRITE_ISO}, {_OR_TEXT}."
+                )
+        return "categorical"
+
+    def _all_numbers(self) -> bool:
+        return bool(self._first_number) and not {"number", "unambiguous"} & self._against.keys()
+
+    def _safe_numbers(self) -> bool:
+        return self._all_numbers() and "safe" not in self._against
+
+    def _time_format(self) -> TimeFormat:
+        self._require("time", f"which is not a time. {values.WRITE_ISO}, or as epoch numbers")
+        if not self._first_number:
+            return ""
+        if self._hour_stamps:
+            return "YYMMDDHH"
+        if self._calendar_numbers:
+            raise InputError(
+                f"{self._first_number}, which looks like a date without separators. "
+                f"{values.WRITE_ISO}, as YYMMDDHH or as epoch numbers."
+            )
+        if times.is_spreadsheet_day(np.array(self._number_range)).all():
+            raise InputError(
+                f"{self._first_number}, which looks like a spreadsheet's day number. "
+                f"{values.WRITE_ISO}."
+            )
+        return times.epoch_format(self._number_range[1])
+
+    def _separator(self) -> str:
+        if self._native_lists:
+            return self._free_separators[:1] or LIST_MARK
+        return lists.commonest_separator(self._sample)
+
+    def _whole_ids(self) -> bool:
+        tokens = lists.split_tokens(pc.replace_substring(self._sample, LIST_MARK, " "), " ")
+        return _mostly_whole(pc.replace_substring_regex(tokens, ":[^:]*$", ""))
+
+    def _require(self, reading: str, reason: str) -> None:
+        if reading in self._against:
+            raise InputError(f"{self._against[reading]}, {reason}.")
+
+    def _refute(self, reading: str, seen: "_Seen", offending: np.ndarray) -> None:
+        if reading not in self._against and offending.any():
+            self._against[reading] = seen.cite(offending)
+
+    def _test_numbers_and_times(self, seen: "_Seen") -> None:
+        if self._first_date and not np.isnan(times.parse_dates(seen.filled())).any():
+            return
+        numbers = seen.batch.cells[self.name].numbers.where(seen.used)
+        self._refute("number", seen, numbers.unreadable & ~numbers.ambiguous)
+        self._refute("unambiguous", seen, numbers.ambiguous)
+        self._refute("safe", seen, numbers.damaged)
+        present = ~np.isnan(numbers.values)
+        if present.any():
+            self._first_number = self._first_number or seen.cite(present)
+            self._note_numbers(numbers.values[present])
+        self._has_missing_number |= not present.all()
+        if "time" in self._against:
+            return
+        dated = np.zeros(len(present), bool)
+        if numbers.unreadable.any():
+            dated = ~np.isnan(times.parse_dates(seen.text))
+            self._first_date = self._first_date or seen.cite(dated)
+            self._first_unordered_date = seen.cite(matches(seen.text, times.UNORDERED_DATE))
+        self._refute("time", seen, (numbers.unreadable & ~dated) | np.isinf(numbers.values))
+
+    def _note_numbers(self, numbers: np.ndarray) -> None:
+        lowest, highest = self._number_range
+        self._number_range = (min(lowest, numbers.min()), max(highest, numbers.max()))
+        self._whole = self._whole and bool((numbers == np.floor(numbers)).all())
+        if self._hour_stamps:
+            self._hour_stamps = not np.isnan(times.numbers_to_seconds(numbers, "YYMMDDHH")).any()
+        if self._calendar_numbers:
+            # One number refutes most columns, and testing all is slow.
+            parts = numbers[:1], numbers
+            self._calendar_numbers = all(times.is_calendar_number(part).all() for part in parts)
+
+    def _note_marks(self, text: pa.StringArray) -> None:
+        # Searching the bytes at once is far quicker than searching each string.
+        offsets = np.frombuffer(text.buffers()[1], np.int32)[text.offset :]
+        data = bytes(memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[len(text)]])
+        self._native_lists = self._native_lists or LIST_MARK.encode() in data
+        self._free_separators = "".join(
+            mark for mark in self._free_separators if mark.encode() not in data
+        )
+
+    def _extend_sample(self, text: pa.StringArray) -> None:
+        """Keeps distinct cells from the whole log, as its first rows may be unlike the rest."""
+        self._batches += 1
+        # Past the first batches, only ever rarer ones are drawn on, as merging takes time.
+        if self._batches % (self._batches // 8 + 1) and len(self._sample) > 1:
+            return
+        random = np.random.default_rng(self._batches)
+        wanted = max(_SAMPLE_CELLS - len(self._sample), _SAMPLE_CELLS // self._batches, 1)
+        if len(text) > wanted:
+            text = text.take(random.choice(len(text), wanted, replace=False))
+        sample = pc.unique(pa.concat_arrays([self._sample, text.filter(pc.not_equal(text, ""))]))
+        room = min(_SAMPLE_CELLS, len(sample) * _SAMPLE_BYTES // max(sample.nbytes, 1) + 1)
+        if len(sample) > room:
+            sample = sample.take(random.choice(len(sample), room, replace=False))
+        self._sample = sample
+
+
+class _Seen:
+    """The values of a batch's column that belong to a row."""
+
+    def __init__(self, batch: Batch, name: str, used: np.ndarray, text: pa.StringArray) -> None:
+        self.batch, self.name, self.used, self.text = batch, name, used, text
+
+    def filled(self) -> pa.StringArray:
+        return self.text.filter(pc.not_equal(self.text, ""))
+
+    def cite(self, mask: np.ndarray) -> str:
+        among_all = np.zeros(len(self.used), bool)
+        among_all[self.used] = mask
+        return self.batch.cite(self.name, among_all) or ""
+
+
+def _spare_bits(ids: np.ndarray) -> int:
+    """How many last bits these number ids can lose and still stay well apart."""
+    steps = np.diff(np.unique(abs(ids[np.isfinite(ids)])).view(np.int64))
+    closest = int(steps[steps > _NOISY_STEPS].min(initial=2**62))
+    return min(closest.bit_length() - 2, _MOST_IGNORED_BITS)
+
+
+def _mostly_whole(ids: pa.StringArray) -> bool:
+    ids = pc.unique(ids)
+    return bool(2 * matches(ids, _WHOLE).sum() > len(ids))

@@ -1,0 +1,116 @@
+"""Cells as a model takes them. The stored column rules: nothing is inferred here."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.columns.lists import shortened
+from tfctr.columns.times import numbers_to_seconds, parse_dates, request_seconds
+from tfctr.errors import InputError
+from tfctr.io.cells import LIST_MARK, Batch
+from tfctr.io.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
+from tfctr.schema import Column
+
+# Stands for an id that a float64 input cannot carry. It scores as unseen.
+MISFIT = float("inf")
+
+NOT_A_NUMBER = "which is not a number. Correct the cell, or leave it empty"
+AMBIGUOUS_NUMBER = (
+    "whose separator may mark either decimals or thousands. "
+    "Write numbers with a decimal point and no thousands separator"
+)
+WRITE_ISO = "Write times as 2024-01-31 or 2024-01-31T09:30:00Z"
+
+_LABEL_WORDS = {"yes": 1.0, "no": 0.0}
+_WEIGHTED_TOKEN = rf"[^\s:]+(:{DECIMAL})?"
+_WEIGHTED_LIST = rf"^[\s{LIST_MARK}]*({_WEIGHTED_TOKEN}([\s{LIST_MARK}]+|$))*$"
+
+
+def serving_values(
+    batch: Batch, column: Column, *, is_request: bool = False
+) -> pa.StringArray | np.ndarray:
+    """A column's distinct values as the served model takes them, aligned with `Cells.values`.
+
+    A request may give times as seconds since 1970 too. In a log, two units would be a fault.
+    """
+    cells = batch.cells[column.name]
+    if column.kind == "weighted":
+        return _as_far_as_read(_weighted_lists(batch, column), column)
+    if column.kind == "multi":
+        lists = pc.replace_substring(cells.values, LIST_MARK, column.separator)
+        return _as_far_as_read(lists, column)
+    if column.dtype == "string":
+        return cells.values
+    if column.kind == "time":
+        return _seconds(batch, column, is_request)
+    numbers = cells.numbers
+    if column.kind == "categorical":
+        misfit = numbers.unreadable | numbers.damaged | (abs(numbers.values) >= EXACT_LIMIT)
+        return np.where(misfit, MISFIT, numbers.values)
+    _refuse(batch, column.name, numbers.ambiguous, AMBIGUOUS_NUMBER)
+    _refuse(batch, column.name, numbers.unreadable, NOT_A_NUMBER)
+    return numbers.values
+
+
+def labels(batch: Batch, name: str) -> np.ndarray:
+    """Each row's label as float32 0 or 1."""
+    cells = batch.cells[name]
+    values = cells.numbers.values.copy()
+    words = pc.ascii_lower(cells.values)
+    for word, label in _LABEL_WORDS.items():
+        values[matches(words, f"^{word}$")] = label
+    rule = (
+        "but a label must be 0/1, -1/1, true/false or yes/no. "
+        "Correct or remove the row, or name another column with --label"
+    )
+    _refuse(batch, name, ~np.isin(values, (-1, 0, 1)), rule)
+    return (values == 1).astype(np.float32)[cells.codes]
+
+
+def sample_weights(batch: Batch, name: str) -> np.ndarray:
+    """Each row's weight as float32."""
+    cells = batch.cells[name]
+    numbers = cells.numbers
+    _refuse(batch, name, numbers.ambiguous, AMBIGUOUS_NUMBER)
+    fits = (numbers.values >= 0) & (numbers.values <= np.finfo(np.float32).max)
+    _refuse(batch, name, ~fits, "but a weight must be a finite number, 0 or more. Correct the row")
+    return np.where(fits, numbers.values, 0).astype(np.float32)[cells.codes]
+
+
+def _as_far_as_read(lists: pa.StringArray, column: Column) -> pa.StringArray:
+    return shortened(lists, column.separator, column.max_tokens) if column.max_tokens else lists
+
+
+def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
+    text = batch.cells[column.name].values
+    rule = "which is not a list of id:value tokens. Write it like '17:0.5 203:1'"
+    _refuse(batch, column.name, ~matches(text, _WEIGHTED_LIST), rule)
+    text = pc.replace_substring(text, LIST_MARK, " ")
+    # A libsvm entry whose value is 1 is read as a bare id.
+    return pc.replace_substring_regex(text, r"^([^\s:]+)$", r"\1:1")
+
+
+def _seconds(batch: Batch, column: Column, is_request: bool) -> np.ndarray:
+    cells = batch.cells[column.name]
+    seconds = np.full(len(cells.values), np.nan)
+    if is_request:
+        seconds = request_seconds(cells.numbers.values, column.time_format)
+    elif column.time_format:
+        seconds = numbers_to_seconds(cells.numbers.values, column.time_format)
+    rest = np.isnan(seconds)
+    text = cells.values.filter(rest)
+    seconds[rest] = parse_dates(text)
+    rest[rest] = np.isnan(seconds[rest]) & ~is_missing(text)
+    remedy = WRITE_ISO
+    if column.time_format:
+        since = "" if column.time_format == "YYMMDDHH" else " since 1970"
+        remedy += f", or in {column.time_format}{since} as in training"
+    if is_request and column.time_format != "seconds":
+        remedy += ", or in seconds since 1970"
+    _refuse(batch, column.name, rest, f"which is not a time. {remedy}")
+    return seconds
+
+
+def _refuse(batch: Batch, name: str, values: np.ndarray, reason: str) -> None:
+    if found := batch.cite(name, values):
+        raise InputError(f"{found}, {reason}.")

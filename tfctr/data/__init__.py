@@ -1,1 +1,0 @@
-"""Click logs as batches of cells, and what can be learned from them without TensorFlow."""

@@ -1,0 +1,135 @@
+"""Rows in the form that the served model takes, with their labels beside them."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tfctr.columns import values as cell_values
+from tfctr.config import Config
+from tfctr.dataset.rowstore import Rows, join_rows, take_rows
+from tfctr.io.cells import Batch, Cells, narrowed
+from tfctr.schema import Column
+
+Values: TypeAlias = pa.StringArray | np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Some rows.
+
+    Attributes:
+        values: For each column, its distinct values as strings or float64 numbers.
+        codes: For each column, each row's position in `values`.
+        targets: What is known of each row besides its inputs: `labels`, `weights` and, where the
+            settings name such columns, `groups` and `positions`. Empty for rows to be scored.
+    """
+
+    values: dict[str, Values]
+    codes: dict[str, np.ndarray]
+    targets: Rows
+
+    @classmethod
+    def of(cls, batch: Batch, columns: Sequence[Column], targets: Rows | None = None) -> "Block":
+        return cls(
+            {column.name: cell_values.serving_values(batch, column) for column in columns},
+            {column.name: batch.cells[column.name].codes for column in columns},
+            targets or {},
+        )
+
+    def __len__(self) -> int:
+        return len(next(iter(self.codes.values())))
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A float64 column, row by row."""
+        return self.values[name][self.codes[name]]
+
+    def take(self, rows: np.ndarray) -> "Block":
+        """The rows at these positions, with only the values that they use."""
+        values, codes = {}, {}
+        for name, distinct in self.values.items():
+            chosen = self.codes[name][rows]
+            used = np.bincount(chosen, minlength=len(distinct)) > 0
+            values[name] = distinct.take(np.flatnonzero(used))
+            codes[name] = narrowed(np.cumsum(used) - 1, len(values[name])).take(chosen)
+        return Block(values, codes, take_rows(self.targets, rows))
+
+    def only(self, names: Sequence[str]) -> "Block":
+        values, codes = {n: self.values[n] for n in names}, {n: self.codes[n] for n in names}
+        return Block(values, codes, self.targets)
+
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> "Block":
+        """One block, in which no value stands twice."""
+        values, codes = {}, {}
+        for name in blocks[0].values:
+            parts = [pa.array(block.values[name]) for block in blocks]
+            values[name], merged = _distinct(pa.concat_arrays(parts))
+            starts = np.cumsum([0, *map(len, parts)])
+            codes[name] = np.concatenate(
+                [merged[start:][b.codes[name]] for start, b in zip(starts, blocks, strict=False)]
+            )
+        return cls(values, codes, join_rows([block.targets for block in blocks]))
+
+    def save(self, path: Path) -> None:
+        inputs = {f"input/{n}": pa.array(v).take(self.codes[n]) for n, v in self.values.items()}
+        pq.write_table(pa.table(inputs | self.targets), path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Block":
+        block, table = cls({}, {}, {}), pq.read_table(path)
+        for key, column in zip(table.column_names, table.columns, strict=True):
+            if (name := key.removeprefix("input/")) != key:
+                block.values[name], block.codes[name] = _distinct(column.combine_chunks())
+            else:
+                block.targets[key] = column.to_numpy()
+        return block
+
+
+def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
+    encoded = array.dictionary_encode()
+    distinct = encoded.dictionary
+    is_number = pa.types.is_floating(distinct.type)
+    codes = narrowed(encoded.indices.to_numpy(), len(distinct))
+    return distinct.to_numpy() if is_number else distinct, codes
+
+
+def is_missing(values: Values) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return np.isnan(values)
+    return pc.equal(values, "").to_numpy(zero_copy_only=False)
+
+
+def id_text(cells: Cells) -> pa.StringArray:
+    """The distinct cells of a group or position column, in which `7.0` is `7`."""
+    return pc.replace_substring_regex(cells.values, r"^(-?\d+)\.0$", r"\1")
+
+
+def read_targets(batch: Batch, config: Config, positions: Sequence[str] = ()) -> Rows:
+    """Labels, and whichever of the weight, group and position columns the batch holds."""
+    targets = {
+        "labels": cell_values.labels(batch, config.label),
+        "weights": np.ones(len(batch), np.float32),
+    }
+    if config.weight in batch.cells:
+        targets["weights"] = cell_values.sample_weights(batch, config.weight)
+    if config.group in batch.cells:
+        cells = batch.cells[config.group]
+        hashes = pd.util.hash_array(id_text(cells).to_numpy(zero_copy_only=False), categorize=False)
+        targets["groups"] = hashes[cells.codes]
+    if config.position in batch.cells and positions:
+        cells = batch.cells[config.position]
+        numbers = pc.index_in(id_text(cells), pa.array(positions, pa.string())).fill_null(0)
+        targets["positions"] = numbers.to_numpy()[cells.codes]
+    return targets
+
+
+def true_weights(targets: Rows, config: Config) -> np.ndarray:
+    """Weights under which the rows stand for all traffic, also in a log with sampled negatives."""
+    return targets["weights"] * np.where(targets["labels"] > 0, 1, 1 / config.presampled_negatives)

@@ -1,0 +1,257 @@
+"""A labelled log made ready for training: read once, its columns chosen, its rows split."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfctr.columns import inference as choices
+from tfctr.columns.profile import Profile
+from tfctr.columns.values import MISFIT
+from tfctr.config import Config
+from tfctr.dataset import split
+from tfctr.dataset.blocks import Block
+from tfctr.dataset.history import ColumnSummary, History, Period
+from tfctr.dataset.intake import Intake
+from tfctr.dataset.overview import summarize_columns
+from tfctr.dataset.partition import FOLDS, Partition
+from tfctr.dataset.spool import Spool
+from tfctr.errors import InputError
+from tfctr.io import Log, open_log
+from tfctr.progress import Progress
+from tfctr.schema import Column
+
+
+@dataclasses.dataclass(frozen=True)
+class Sources:
+    """Paths or tables. Without `valid`, rows are held out of `data`, unless `hold_out` is off."""
+
+    data: Any = None
+    valid: Any = None
+    test: Any = None
+    hold_out: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """The columns that a model reads.
+
+    Attributes:
+        time_column: What orders the rows for the split, whether or not it is an input.
+        left_out: Why each of the log's other columns is no input.
+        remarks: The stray cell that made text of a column, by column.
+    """
+
+    columns: list[Column]
+    time_column: Column | None = None
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
+    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class ClickLog:
+    """The rows of one run.
+
+    Attributes:
+        config: The settings, with column names spelled as in the log.
+        train: Makes one pass over the training rows.
+        sample: At most `search_rows` of them, drawn at random, in the log's order.
+        thinned: Makes one pass over the non-clicks that `negative_rate` kept from training.
+        valid: The validation rows; the sample if none were asked for.
+        test: The rows to report on, if any.
+        overview: A weighted sample of the training and the held-out rows.
+        summaries: What it shows of each column.
+        sources: The digests of each source of training rows, by its name.
+        valid_digests: Those of the validation rows' own sources.
+        chance: How likely two separate impressions are to have equal inputs.
+        recent_rate: Where the latest rows validate, the click rate of a longer stretch before.
+        ends_low: Whether the log's last rows have far fewer clicks than the rest.
+        notes: What was passed over or set aside.
+    """
+
+    config: Config
+    inputs: Inputs
+    train: Callable[[], Iterator[Block]]
+    train_rows: int
+    sample: Block
+    thinned: Callable[[], Iterator[Block]]
+    valid: Block
+    split: str
+    test: Spool | None
+    positions: list[str]
+    overview: Block
+    summaries: dict[str, ColumnSummary]
+    period: Period
+    sources: dict[str, list[str]]
+    valid_digests: list[str]
+    chance: float
+    recent_rate: float | None
+    ends_low: bool
+    notes: list[str]
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.inputs.columns
+
+    def with_settings(self, **settings: Any) -> "ClickLog":
+        return dataclasses.replace(self, config=self.config.updated(**settings))
+
+    def after(self, rows: Block) -> "ClickLog":
+        """With these rows to train on first, thinned as its own are."""
+        labels, random = rows.targets["labels"] > 0, np.random.default_rng(self.config.seed)
+        kept = split.with_fewer_negatives(labels | True, labels, self.config.negative_rate, random)
+        block, own = rows.take(np.flatnonzero(kept)), self.train
+        # Rows that came from files of their own were in no fold.
+        block.targets.setdefault("folds", random.integers(FOLDS, size=len(block), dtype=np.uint8))
+
+        def train() -> Iterator[Block]:
+            yield block
+            yield from own()
+
+        return dataclasses.replace(self, train=train, train_rows=self.train_rows + len(block))
+
+
+def open_labelled(
+    source: Any, config: Config, expected: Sequence[str] = (), every_column: bool = False
+) -> Log:
+    return open_log(
+        source,
+        format=config.format,
+        encoding=config.encoding,
+        label=config.label,
+        expected=[*expected, config.label],
+        every_column=every_column,
+    )
+
+
+def read_new_log(
+    sources: Sources, config: Config, progress: Progress, history: History | None = None
+) -> ClickLog:
+    """Reads a log and decides what its columns are."""
+    intake = Intake(history=history)
+    files = intake.files(sources.data, sources.valid)
+    log = open_labelled(intake.once_each(files) if files else sources.data, config, (), True)
+    config = choices.spelled_as_in(log, config)
+    declared = choices.declared_kinds(config)
+    names = choices.candidate_names(log, config)
+    profiles = {name: Profile(name) for name in [*names, *filter(None, [config.time])]}
+    spool = Spool(log, list(profiles), config, progress, list(profiles.values()))
+    intake.check_table(spool)
+
+    constant = {name for name, profile in profiles.items() if profile.constant}
+    columns = choices.typed_columns(log, {name: profiles[name] for name in names}, config)
+    times = [c for c in columns if c.kind == "time" and c.name not in constant]
+    time_column = times[0] if len(times) == 1 else None
+    if config.time:
+        time_column = profiles[config.time].column("time")
+    holds_out = sources.hold_out and sources.valid is None
+    partition = Partition(spool, columns, time_column, config, holds_out, history or History())
+    columns, left_out = choices.judge_columns(log, columns, constant, partition.sample, config)
+    undeclared = [column.name for column in columns if column.name not in declared]
+    remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
+    inputs = Inputs(columns, time_column, left_out, remarks)
+    read = _assembled(sources, partition, inputs, config, progress, intake)
+    choices.refuse_giveaways(log, read.summaries, config)
+    return read
+
+
+def read_next_log(
+    sources: Sources,
+    config: Config,
+    progress: Progress,
+    inputs: Inputs,
+    *,
+    positions: Sequence[str] = (),
+    learned: Sequence[str] = (),
+    history: History | None = None,
+) -> ClickLog:
+    """Reads a log for a model whose inputs are settled, less the sources that it has `learned`."""
+    columns = [*inputs.columns, *filter(None, [inputs.time_column])]
+    names = list(dict.fromkeys(column.name for column in columns))
+    intake = Intake(learned, history)
+
+    def read(source: Any) -> tuple[Log, Spool]:
+        log = open_labelled(source, config, names, every_column=True)
+        spool = Spool(log, names, config, progress, positions=positions)
+        _require_fitting_cells(spool, columns)
+        return log, spool
+
+    files = intake.files(sources.data, sources.valid)
+    log, spool = intake.readable(files, read) if files else read(sources.data)
+    intake.check_table(spool)
+    roles = config.label, config.weight, config.group, config.position, *config.ignore
+    known = {log.find(name) for name in (*names, *inputs.left_out, *roles) if name}
+    new = [name for name in log.columns if name not in known | log.index_columns]
+    reason = "it came after the first training; train afresh to use it"
+    inputs = dataclasses.replace(inputs, left_out=inputs.left_out | dict.fromkeys(new, reason))
+    holds_out = sources.hold_out and sources.valid is None
+    partition = Partition(
+        spool, inputs.columns, inputs.time_column, config, holds_out, history or History()
+    )
+    return _assembled(sources, partition, inputs, config, progress, intake)
+
+
+def _assembled(
+    sources: Sources,
+    partition: Partition,
+    inputs: Inputs,
+    config: Config,
+    progress: Progress,
+    intake: Intake,
+) -> ClickLog:
+    spool, columns = partition.spool, inputs.columns
+    names = [column.name for column in columns]
+
+    def read_other(source: Any) -> Spool:
+        log = open_labelled(source, config, names)
+        return Spool(log, names, config, progress, positions=spool.positions)
+
+    how, valid_digests = partition.how, []
+    if sources.valid is not None:
+        other, random = read_other(sources.valid), np.random.default_rng(config.seed)
+        chosen = split.at_most(other.labels | True, config.validation_rows, random)
+        rows = f"{other.name}: the validation rows"
+        split.require_both_classes(other.labels[chosen], rows, "Give more rows.")
+        valid, valid_digests = other.gather(columns, chosen), other.digests
+        spool.positions = other.positions
+        how = other.name if chosen.all() else f"drawn from the {len(chosen):,} of {other.name}"
+    elif sources.hold_out:
+        valid = spool.gather(columns, partition.held_out, **partition.targets("held_out"))
+    else:
+        valid = partition.sample
+    overview = partition.overview
+    return ClickLog(
+        config=config,
+        inputs=inputs,
+        train=lambda: spool.blocks(columns, partition.training, **partition.targets("training")),
+        train_rows=int(partition.training.sum()),
+        sample=partition.sample,
+        thinned=lambda: spool.blocks(columns, partition.thinned),
+        valid=valid,
+        split=how,
+        test=None if sources.test is None else read_other(sources.test),
+        positions=spool.positions,
+        overview=overview.only(names),
+        summaries=summarize_columns(overview, columns),
+        period=partition.period,
+        sources=spool.sources,
+        valid_digests=valid_digests,
+        chance=partition.chance,
+        recent_rate=partition.recent_rate,
+        ends_low=partition.ends_low,
+        notes=[*intake.notes, *partition.notes],
+    )
+
+
+def _require_fitting_cells(spool: Spool, columns: Sequence[Column]) -> None:
+    for batch in spool.batches():
+        block = Block.of(batch, columns)
+        for column in columns:
+            if (column.kind, column.dtype) == ("categorical", "float64"):
+                name = column.name
+                if found := batch.cite(name, block.values[name] == MISFIT):
+                    raise InputError(
+                        f"{found}, but the model reads its ids as numbers. "
+                        f"Train afresh, without --warm-start and with --text {name}."
+                    )

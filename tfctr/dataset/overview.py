@@ -1,0 +1,77 @@
+"""A small, weighted sample of a whole log, and what it shows of each column."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfctr.columns import roles
+from tfctr.config import Config
+from tfctr.dataset import split
+from tfctr.dataset.blocks import Block, is_missing, true_weights
+from tfctr.dataset.history import ColumnSummary, Period
+from tfctr.dataset.spool import Spool
+from tfctr.schema import Column
+
+# Each class is sampled apart, so that rare clicks are all kept.
+_ROWS_OF_A_CLASS = 15_000
+
+
+def take_overview(spool: Spool, columns: Sequence[Column], config: Config) -> Block:
+    """Rows whose weights stand for all traffic. Its targets also hold `rows` and `sources`."""
+    random, classes = np.random.default_rng(0), (~spool.labels, spool.labels)
+    chosen = [split.at_most(own, _ROWS_OF_A_CLASS, random) for own in classes]
+    stands_for = np.array([own.sum() / few.sum() for own, few in zip(classes, chosen, strict=True)])
+    rows = np.flatnonzero(chosen[0] | chosen[1])
+    block = spool.gather(columns, chosen[0] | chosen[1])
+    weights = true_weights(block.targets, config) * stands_for[spool.labels[rows].astype(int)]
+    block.targets.update(weights=weights, rows=rows, sources=spool.source_numbers(rows))
+    return block
+
+
+def period_of(rows: Block, sources: list[str]) -> Period:
+    times = rows.targets.get("times", np.zeros(0))
+    times = times[np.isfinite(times)]
+    # A stray timestamp must not make a day look like a year.
+    ends = np.quantile(times, [0.005, 0.995], method="nearest").tolist() if len(times) else []
+    return Period(sources, *ends)
+
+
+def summarize_columns(rows: Block, columns: Sequence[Column]) -> dict[str, ColumnSummary]:
+    labels, weights = rows.targets["labels"], rows.targets["weights"]
+    order = np.argsort(rows.targets.get("times", np.arange(len(rows))), kind="stable")
+    summaries = {}
+    for column in columns:
+        codes, values = rows.codes[column.name], rows.values[column.name]
+        shares, missing = (
+            np.bincount(codes, weights, len(values)) / weights.sum(),
+            is_missing(values),
+        )
+        numbers = rows.numbers(column.name) if column.dtype == "float64" else None
+        auc = roles.solo_auc(codes, numbers, labels)
+        summary = summaries[column.name] = ColumnSummary(
+            missing=float(shares[missing].sum()),
+            commonest=float(shares[~missing].max(initial=0)),
+            auc=auc if np.isfinite(auc) else None,
+            gives_label_away=roles.gives_label_away(codes, auc, labels, weights),
+            follows_order=_comes_in_runs(codes[order]),
+        )
+        if column.kind == "numeric" and numbers is not None and np.isfinite(numbers).any():
+            known = numbers[order][np.isfinite(numbers[order])]
+            summary.bulk = tuple(np.quantile(known, [0.1, 0.5, 0.9], method="nearest").tolist())
+            summary.follows_order |= _trends(known)
+    return summaries
+
+
+def _comes_in_runs(codes: np.ndarray) -> bool:
+    """Whether neighbouring rows share a value far more often than any two rows do."""
+    by_chance = 1 - roles.coincidence(codes)
+    return bool(np.count_nonzero(codes[1:] != codes[:-1]) < 0.1 * by_chance * len(codes))
+
+
+def _trends(numbers: np.ndarray) -> bool:
+    """Whether the last quarter of the rows mostly lies above or below the first."""
+    quarter = max(len(numbers) // 4, 1)
+    first, last = (
+        np.quantile(part, [0.1, 0.9]) for part in (numbers[:quarter], numbers[-quarter:])
+    )
+    return bool(last[0] > first[1] or last[1] < first[0])

@@ -1,0 +1,149 @@
+"""Sorts a log's rows into those that train, those that validate and those that do neither."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tfctr.columns.times import as_text
+from tfctr.config import Config
+from tfctr.dataset import split
+from tfctr.dataset.blocks import Block, read_targets
+from tfctr.dataset.history import History
+from tfctr.dataset.overview import period_of, take_overview
+from tfctr.dataset.repeats import find_repeats
+from tfctr.dataset.spool import Spool
+from tfctr.schema import Column
+
+FOLDS = 10
+ENDS_LOW = "ends low"
+
+
+class Partition:
+    """Masks over the spool's rows. The other attributes are those of `ClickLog`.
+
+    Attributes:
+        training, held_out: The rows that train, and that validate.
+        thinned: The non-clicks that `negative_rate` keeps from training.
+        how: How the held-out rows were chosen.
+    """
+
+    def __init__(
+        self,
+        spool: Spool,
+        columns: Sequence[Column],
+        time_column: Column | None,
+        config: Config,
+        holds_out: bool,
+        history: History,
+    ) -> None:
+        self.spool, self._config = spool, config
+        self.notes: list[str] = []
+        self._require_classes(spool.labels, holds_out)
+        self.overview = take_overview(spool, columns, config)
+        self._repeats = find_repeats(spool, columns, self.overview, config.seed)
+        self.chance = self._repeats.chance
+        self._usable = np.ones(len(spool.labels), bool)
+        self._set_aside(self._repeats.copies, "that are copies of others")
+
+        times = None
+        if time_column:
+            blocks = (Block.of(batch, [time_column]) for batch in spool.batches())
+            times = np.concatenate([block.numbers(time_column.name) for block in blocks])
+            self.overview.targets["times"] = times[self.overview.targets["rows"]]
+        self.period, self.ends_low = period_of(self.overview, spool.digests), False
+        if times is not None:
+            self._set_late_rows_aside(times, history)
+        self._require_classes(spool.labels[self._usable], holds_out)
+
+        self.held_out, self.how = np.zeros_like(self._usable), ""
+        self._weights: dict[str, np.ndarray] = {}
+        self.recent_rate: float | None = None
+        if holds_out:
+            self._hold_out(times, time_column.name if time_column else "")
+        rest, random = self._usable & ~self.held_out, np.random.default_rng(config.seed)
+        if self._weights:
+            rest = self._usable & (self._weights["training"] > 0)
+        self.training = split.with_fewer_negatives(rest, spool.labels, config.negative_rate, random)
+        self.thinned = rest & ~self.training
+        sampled = split.at_most(self.training, config.search_rows, random)
+        self.sample = spool.gather(columns, sampled, **self.targets("training"))
+
+    def targets(self, side: Literal["training", "held_out"]) -> dict[str, np.ndarray]:
+        """For `Spool.blocks`. A row's click rates count the clicks of the other `folds` only."""
+        weights = {"weights": self._weights[side]} if self._weights else {}
+        return {"folds": (self._repeats.lots % FOLDS).astype(np.uint8), **weights}
+
+    def _require_classes(self, labels: np.ndarray, holds_out: bool) -> None:
+        remedy = f"Check that {self._config.label!r} is the label column, or give more rows."
+        split.require_both_classes(labels, f"{self.spool.name}: the rows", remedy, 1 + holds_out)
+
+    def _set_aside(self, mask: np.ndarray, why: str) -> None:
+        if count := np.count_nonzero(mask & self._usable):
+            self._usable &= ~mask
+            self.overview = self.overview.take(np.flatnonzero(~mask[self.overview.targets["rows"]]))
+            self.notes.append(f"Left out {count:,} rows {why}.")
+
+    def _set_late_rows_aside(self, times: np.ndarray, history: History) -> None:
+        targets = self.overview.targets
+        start = split.late_from(targets["times"], targets["labels"], targets["weights"])
+        self.ends_low = bool(np.isfinite(start))
+        if self.ends_low and not history.lasts(ENDS_LOW, self.period):
+            why = f"from {as_text(start)} on, most of whose clicks seem not to have arrived"
+            self._set_aside(times >= start, why)
+
+    def _hold_out(self, times: np.ndarray | None, name: str) -> None:
+        usable, labels, lots = self._usable, self.spool.labels, self._repeats.lots
+        size = split.validation_size(int(usable.sum()), self._config)
+        self.how = "drawn at random"
+        if times is not None:
+            latest = split.latest_rows(usable, lots, times, size)
+            sides = {"latest": labels[latest], "earlier": labels[usable & ~latest]}
+            for side, own in sides.items() if self._config.time else ():
+                rows = f"The {side} rows by {name!r}"
+                split.require_both_classes(own, rows, "Give --valid, or more rows.")
+            if all(map(split.has_both_classes, sides.values())):
+                self.held_out, self.how = latest, f"the latest by {name}"
+                self.recent_rate = self._recent_rate(size / np.count_nonzero(usable))
+                return
+            self.how += f", as a split by {name} leaves one class on a side"
+        if self._repeats.aggregated and self._config.weight and self._divide_impressions():
+            return
+        self.held_out = split.random_rows(usable, lots, self._repeats.has_click, size)
+        for part in self.held_out, usable & ~self.held_out:
+            rows = (
+                f"{self.spool.name}: split in two, with equal rows kept together, one part's rows"
+            )
+            split.require_both_classes(labels[part], rows, "Give --valid, or more rows.")
+
+    def _divide_impressions(self) -> bool:
+        """Where weights are counts, holds out impressions as if each stood in a row of its own."""
+        config, random = self._config, np.random.default_rng(self._config.seed)
+        weights = np.concatenate([read_targets(b, config)["weights"] for b in self.spool.batches()])
+        if (weights % 1).any() or weights.max() > 2**53:
+            return False
+        may_validate = self._usable & (
+            self._repeats.lots / 2**32 < config.validation_rows / len(weights)
+        )
+        held = random.binomial(weights.astype(np.int64), config.validation_share) * may_validate
+        held = held.astype(np.float32)
+        if not all(
+            split.has_both_classes(self.spool.labels[w > 0]) for w in (held, weights - held)
+        ):
+            return False
+        self._weights = {"training": weights - held, "held_out": held}
+        self.held_out, self.how, self.chance = (
+            held > 0,
+            f"a draw from {config.weight}'s counts",
+            1.0,
+        )
+        return True
+
+    def _recent_rate(self, held_out_share: float) -> float:
+        """The click rate of the last day, or of three times the held-out rows if that is more."""
+        targets = self.overview.targets
+        times, weights = np.nan_to_num(targets["times"], nan=-np.inf), targets["weights"]
+        share = max(1 - 3 * held_out_share, 0)
+        start = np.quantile(times, share, weights=weights, method="inverted_cdf")
+        recent = times >= min(start, times.max() - split.DAY)
+        return float(np.average(targets["labels"][recent], weights=weights[recent]))

@@ -1,0 +1,123 @@
+"""A log parsed once and kept on disk for the passes that follow."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tfctr.columns.profile import Profile
+from tfctr.config import Config
+from tfctr.dataset.blocks import Block, id_text, read_targets
+from tfctr.dataset.rowstore import take_rows
+from tfctr.dataset.scratch import Scratch
+from tfctr.errors import InputError
+from tfctr.io import Log
+from tfctr.io.canonical import join_runs, repeated
+from tfctr.io.cells import Batch
+from tfctr.io.prefetch import prefetched
+from tfctr.progress import Progress
+from tfctr.schema import Column
+
+MAX_POSITIONS = 1000
+
+
+class Spool:
+    """Reads the named inputs and the targets, checking every label and weight on the way.
+
+    Attributes:
+        labels: Whether each row was clicked.
+        positions: The values of the position column, after those that were passed in.
+        sources: The digests of each file, or of the table, by its name.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        names: Sequence[str],
+        config: Config,
+        progress: Progress,
+        profiles: Sequence[Profile] = (),
+        positions: Sequence[str] = (),
+    ) -> None:
+        self._config = config
+        self._scratch = Scratch(config.cache_dir)
+        self._stored = []
+        self._ends: dict[str, int] = {}
+        self.name = log.name
+        self.positions = list(positions)
+        labels = [np.zeros(0, bool)]
+        digest = hashlib.sha256()
+        others = (config.label, config.weight, config.group, config.position)
+        wanted = list(dict.fromkeys([*names, *filter(None, others)]))
+        with progress.bar(f"reading {Path(log.name).name}") as bar:
+            for batch in prefetched(log.batches(wanted)):
+                labels.append(read_targets(batch, config)["labels"] > 0)
+                for profile in profiles:
+                    profile.update(batch)
+                self._note_positions(batch)
+                self._note_ends(batch)
+                if not log.files:
+                    for cells in batch.cells.values():
+                        (joined,) = join_runs(cells.values, np.array([len(cells.values)]), "\0")
+                        digest.update(joined.as_buffer())
+                        digest.update(cells.codes.tobytes())
+                self._stored.append(self._scratch.put_object(batch))
+                bar.update(len(batch))
+        self.labels = np.concatenate(labels)
+        self.sources = {str(file.path): file.digests for file in log.sources}
+        self.sources = self.sources or {log.name: [digest.hexdigest()]}
+        if log.blank_rows:
+            progress.say(f"{log.name}: passed over {log.blank_rows:,} blank rows")
+
+    @property
+    def digests(self) -> list[str]:
+        return [digest for own in self.sources.values() for digest in own]
+
+    def _note_ends(self, batch: Batch) -> None:
+        end = next(reversed(self._ends.values()), 0)
+        sources = batch.sources or repeated(batch.source, len(batch))
+        for name, rows in zip(sources.values.to_pylist(), np.bincount(sources.codes), strict=True):
+            self._ends[name] = end = end + int(rows)
+
+    def _note_positions(self, batch: Batch) -> None:
+        if self._config.position is None:
+            return
+        cells = batch.cells[self._config.position]
+        seen = id_text(cells).take(np.unique(cells.codes)).to_pylist()
+        self.positions += sorted(set(seen) - set(self.positions))
+        if len(self.positions) > MAX_POSITIONS:
+            raise InputError(
+                f"{batch.source}: column {self._config.position!r} has over {MAX_POSITIONS:,} "
+                "values. --position takes the slot in which an ad was shown."
+            )
+
+    def batches(self, mask: np.ndarray | None = None) -> Iterator[Batch]:
+        start = 0
+        for stored in self._stored:
+            batch = self._scratch.get_object(stored)
+            chosen = np.ones(len(batch), bool) if mask is None else mask[start : start + len(batch)]
+            start += len(batch)
+            if chosen.any():
+                yield batch if chosen.all() else batch.take(np.flatnonzero(chosen))
+
+    def blocks(
+        self, columns: Sequence[Column], mask: np.ndarray, **targets: np.ndarray
+    ) -> Iterator[Block]:
+        """The rows under the mask. Further `targets` have one entry for each row of the log."""
+        more, start = {name: array[mask] for name, array in targets.items()}, 0
+        for batch in self.batches(mask):
+            own = take_rows(more, slice(start, start + len(batch)))
+            start += len(batch)
+            yield Block.of(batch, columns, read_targets(batch, self._config, self.positions) | own)
+
+    def gather(self, columns: Sequence[Column], mask: np.ndarray, **targets: np.ndarray) -> Block:
+        """Those rows, in memory."""
+        blocks = self.blocks(columns, mask, **targets)
+        return Block.join([block.take(np.arange(len(block))) for block in blocks])
+
+    def source_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """For the rows at these positions, each one's place in `sources`."""
+        numbers = pd.Index(list(self.sources)).get_indexer(list(self._ends))
+        return numbers[np.searchsorted(list(self._ends.values()), rows, side="right")]

@@ -1,0 +1,77 @@
+"""What the report shows of a model, worked out on validation rows."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfctr import metrics
+from tfctr.dataset.rowstore import Rows, take_rows
+from tfctr.layout import Layout
+from tfctr.models import FM, DeepFM
+from tfctr.trained import Fitted
+
+_ROWS = 4096
+_SCORED_ROWS = 120_000
+_MOST_FIELDS = 300
+_PAIRS = 12
+_BINS = 100
+
+
+def score_bins(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, list]:
+    """Weight, clicks and predicted clicks in each hundredth of the rows, highest scores first."""
+    order = np.argsort(-scores, kind="stable")
+    labels, scores, weights = labels[order], scores[order], weights[order]
+    bins = ((np.cumsum(weights) - weights / 2) * _BINS / weights.sum()).astype(int)
+    terms = {"weight": weights, "clicks": weights * labels, "predicted": weights * scores}
+    return {
+        name: np.bincount(bins.clip(0, _BINS - 1), term, _BINS).round(4).tolist()
+        for name, term in terms.items()
+    }
+
+
+def field_importance(fitted: Fitted, valid: Rows) -> dict[str, float]:
+    """How much the log loss rises when a field's values are shuffled among the rows."""
+    layout = fitted.encoding.layout
+    names = [*layout.fields, *layout.dense]
+    if len(names) > _MOST_FIELDS:
+        return {}
+    rows = _sample(valid, min(_ROWS, _SCORED_ROWS // len(names)))
+
+    def loss(changed: Rows) -> float:
+        return metrics.log_loss(rows["labels"], fitted.score_encoded(rows | changed))
+
+    plain, rises = loss({}), {}
+    for name in names:
+        ids, values = rows["ids"].copy(), rows["values"].copy()
+        if name in layout.dense:
+            numbers = values[:, layout.scaled_slots + layout.dense.index(name)]
+        else:
+            slots = layout.slots_of(name)
+            ids[:, slots] = np.roll(ids[:, slots], 1, axis=0)
+            numbers = values[:, : layout.scaled_slots][:, slots]
+        numbers[:] = np.roll(numbers, 1, axis=0)
+        rises[name] = loss({"ids": ids, "values": values}) - plain
+    return dict(sorted(rises.items(), key=lambda item: -item[1]))
+
+
+def field_pairs(model: keras.Model, layout: Layout, valid: Rows) -> list[dict[str, Any]]:
+    """The pairs of fields whose FM term ⟨v_i, v_j⟩ varies most from row to row."""
+    if not isinstance(model, FM | DeepFM) or len(layout.fields) > _MOST_FIELDS:
+        return []
+    rows = _sample(valid, min(_ROWS, _SCORED_ROWS // max(len(layout.fields), 1) // 2))
+    _, vectors = model.embedding({name: tf.constant(rows[name]) for name in ("ids", "values")})
+    # Centred vectors leave out what one field of the pair explains alone.
+    centred = vectors.numpy() - vectors.numpy().mean(axis=0)
+    spread = (centred @ centred.transpose(0, 2, 1)).std(axis=0)
+    first, second = np.triu_indices(len(layout.fields), k=1)
+    return [
+        {"fields": [layout.fields[i], layout.fields[j]], "strength": float(spread[i, j])}
+        for pair in np.argsort(-spread[first, second])[:_PAIRS]
+        for i, j in [(first[pair], second[pair])]
+    ]
+
+
+def _sample(rows: Rows, size: int) -> Rows:
+    return take_rows(rows, np.random.default_rng(0).permutation(len(rows["labels"]))[:size])

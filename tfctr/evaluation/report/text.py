@@ -1,0 +1,80 @@
+"""Results for a terminal."""
+
+import textwrap
+
+from tfctr.dataset.clicklog import ClickLog
+from tfctr.evaluation.report import tables
+from tfctr.evaluation.report.tables import Results, Table
+from tfctr.schema import input_names
+
+_SLICES_SHOWN = 30
+_WIDTH = 100
+_KINDS = {
+    "categorical": "categorical",
+    "numeric": "numeric",
+    "time": "time",
+    "multi": "multi-value",
+    "weighted": "weighted",
+}
+
+
+def columns_text(log: ClickLog) -> str:
+    """The split, and how each column was read."""
+    rows = f"{log.train_rows:,} training rows; {len(log.valid):,} validation rows ({log.split})"
+    lines = [*log.notes, rows]
+    for kind, title in _KINDS.items():
+        if names := [_printable(column.name) for column in log.columns if column.kind == kind]:
+            indents = {"initial_indent": f"  {title:<13}", "subsequent_indent": " " * 15}
+            lines += textwrap.wrap(", ".join(names), _WIDTH, **indents)  # type: ignore[arg-type]
+    lines += [f"  left out     {name!r}: {reason}" for name, reason in log.inputs.left_out.items()]
+    lines += [f"  read as text {remark}" for remark in log.inputs.remarks.values()]
+    lines += [
+        f"  renamed      {column.name!r} is served as {served}"
+        for column, served in zip(log.columns, input_names(log.columns), strict=True)
+        if served != column.name
+    ]
+    return "\n".join(lines)
+
+
+def summary_text(results: Results) -> str:
+    kept = [trial["name"] for trial in results["search"][1:] if trial["kept"]]
+    recipe = f", with {', '.join(kept)}" if kept else ""
+    lines = [f"{results['model']} on {results['train_rows']:,} rows{recipe}", *results["notes"]]
+    lines += [f"Left out {name!r}: {reason}." for name, reason in results["left_out"].items()]
+    if len(results["phases"]) > 1:
+        lines += ["", aligned(tables.phases_table(results))]
+    summaries = tables.own_metrics(results)
+    if "gate" in results:
+        summaries |= tables.gate_metrics(results)
+    lines += ["", aligned(tables.metrics_table(summaries))]
+    if gate := results.get("gate"):
+        lines += ["", gate["basis"]]
+        lines += [f"Accepted, as it has lasted: {text}." for text in gate.get("accepted", ())]
+        if gate["forced"]:
+            lines.append(f"Published by force, although {'; '.join(gate['objections'])}.")
+    return "\n".join(lines)
+
+
+def evaluation_text(evaluation: Results) -> str:
+    title = f"weighted by {evaluation['weight']}" if evaluation["weight"] else "all"
+    parts = [tables.metrics_table({title: evaluation}), tables.drift_table(evaluation)]
+    if "slices" in evaluation:
+        parts.append(tables.slices_table(evaluation, _SLICES_SHOWN))
+    text = "\n\n".join(map(aligned, parts))
+    hidden = len(evaluation.get("slices", ())) - _SLICES_SHOWN
+    return text + f"\nand {hidden:,} smaller slices, which --json lists" * (hidden > 0)
+
+
+def aligned(table: Table) -> str:
+    """The first column stands left, the others right."""
+    cells = [list(map(_printable, row)) for row in table]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip()
+        for first, *others in cells
+    )
+
+
+def _printable(text: str) -> str:
+    """Keeps a value's control characters from reaching the terminal."""
+    return text if text.isprintable() else repr(text)

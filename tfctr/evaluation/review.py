@@ -1,0 +1,243 @@
+"""Judges a day's rows by what an earlier model, and the days behind it, lead one to expect."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfctr import metrics
+from tfctr.columns.times import as_text
+from tfctr.dataset.blocks import Block
+from tfctr.dataset.history import LASTING_SECONDS, ColumnSummary, Day, History, Period
+from tfctr.dataset.overview import period_of, summarize_columns
+from tfctr.dataset.rowstore import take_rows
+from tfctr.evaluation.measuring import unseen_shares
+from tfctr.significance import auc_error, count_surprise, share_error
+from tfctr.trained import Fitted
+
+MORE_CLICKS, FEWER_CLICKS = "more clicks", "fewer clicks"
+# How far one run may move the level of the predictions, until the change has lasted.
+LEVEL_STEP = 1.07
+_ODD_LEVEL, _ODD_STRETCH = 1.5, 2.0
+_STRETCHES = 24
+# In standard errors. Every column is looked at on every day.
+_BEYOND_CHANCE = 4.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """Something unusual.
+
+    Attributes:
+        name: The same on each day that has it.
+        objection: Why it keeps a model from being published; empty if it doesn't.
+        may_last: Whether it is accepted once it has lasted.
+    """
+
+    name: str
+    objection: str = ""
+    may_last: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Review:
+    """The day as the history will hold it, the findings that stand, and those that have lasted."""
+
+    day: Day
+    standing: list[Finding]
+    lasting: list[Finding]
+
+    @property
+    def objections(self) -> list[str]:
+        return [finding.objection for finding in self.standing if finding.objection]
+
+    @property
+    def level_has_shifted(self) -> bool:
+        return any(finding.name in (MORE_CLICKS, FEWER_CLICKS) for finding in self.lasting)
+
+
+def review_day(
+    rows: Block, sources: list[str], earlier: Fitted, history: History, more: Sequence[Finding] = ()
+) -> Review:
+    """Reviews a weighted sample of a log. `more` is what was found by other means."""
+    period, past = period_of(rows, sources), history.learned_days
+    day, findings = _examine(rows, period, earlier, past)
+    findings += more
+    day.findings = history.streaks([finding.name for finding in findings], period)
+    lasted = {name for name in day.findings if history.lasts(name, period)}
+    if findings and _covers_several_days(period, past[-1].period):
+        thirds = np.array_split(np.argsort(rows.targets["times"], kind="stable"), 3)
+        found = (_examine(rows.take(third), period, earlier, past)[1] for third in thirds)
+        lasted |= set.intersection(*({finding.name for finding in own} for own in found))
+    lasting = [finding for finding in findings if finding.may_last and finding.name in lasted]
+    review = Review(day, [finding for finding in findings if finding not in lasting], lasting)
+    if review.level_has_shifted:
+        day.level = _mean(rows.targets["labels"], rows)
+    return review
+
+
+def nearest_expected(rate: float, predicted: float, usual: float, slack: float = 1.0) -> float:
+    """The click rate, moved into the range from the earlier model's prediction to the usual rate.
+
+    A rate is odd only if it is far from both: the model may be stale, and the traffic's mix new.
+    """
+    return float(np.clip(rate, min(predicted, usual) / slack, max(predicted, usual) * slack))
+
+
+def _covers_several_days(period: Period, before: Period) -> bool:
+    if period.start is None or period.end is None or before.end is None:
+        return False
+    return period.start >= before.end and period.end - period.start >= 1.25 * LASTING_SECONDS
+
+
+def _examine(
+    rows: Block, period: Period, earlier: Fitted, past: Sequence[Day]
+) -> tuple[Day, list[Finding]]:
+    labels, encoded = rows.targets["labels"], earlier.encoding.encode(rows)
+    scores = earlier.score_encoded(encoded)
+    columns = summarize_columns(rows, earlier.encoding.columns)
+    for name, share in unseen_shares(earlier.encoding, rows, encoded).items():
+        columns[name].unseen = share
+    rate, predicted, usual = _mean(labels, rows), _mean(scores, rows), past[-1].level
+    auc = metrics.auc(labels, scores, rows.targets["weights"])
+    level = nearest_expected(rate, predicted, usual, LEVEL_STEP)
+    day = Day(
+        period, len(rows), int(labels.sum()), level, columns, None if math.isnan(auc) else auc
+    )
+    findings = [
+        finding
+        for name in columns
+        if (known := [d for d in past if name in d.columns])
+        for finding in _column_findings(name, day, known)
+    ]
+    findings += _level_findings(rows, predicted, usual)
+    findings += _stretch_findings(rows, scores)
+    findings += _ranking_findings(day, past, earlier.record.metrics["valid"])
+    return day, findings
+
+
+def _mean(values: np.ndarray, rows: Block) -> float:
+    weights = rows.targets["weights"]
+    return float(weights @ values / max(weights.sum(), 1e-30))
+
+
+def _level_findings(rows: Block, predicted: float, usual: float) -> Iterator[Finding]:
+    weights, rate = rows.targets["weights"], _mean(rows.targets["labels"], rows)
+    expected, total = nearest_expected(rate, predicted, usual), weights.sum()
+    surprise = abs(count_surprise(rate * total, expected * total, weights * rows.targets["labels"]))
+    if rate == nearest_expected(rate, predicted, usual, LEVEL_STEP) or surprise < 2:
+        return
+    name = MORE_CLICKS if rate > expected else FEWER_CLICKS
+    if rate == nearest_expected(rate, predicted, usual, _ODD_LEVEL) or surprise < _BEYOND_CHANCE:
+        yield Finding(name)
+        return
+    cause = "non-clicks may be lost" if rate > expected else "clicks may be lost or late"
+    yield Finding(
+        name,
+        f"its click rate is {rate:.2%}, where the published model predicts {predicted:.2%} and "
+        f"{usual:.2%} is usual: {cause}",
+    )
+
+
+def _stretch_findings(rows: Block, scores: np.ndarray) -> Iterator[Finding]:
+    """Compares each stretch of time with the rest of the rows."""
+    if "times" not in rows.targets:
+        return
+    order = np.argsort(rows.targets["times"])[: np.isfinite(rows.targets["times"]).sum()]
+    part = take_rows(rows.targets | {"scores": scores}, order)
+    times, weights, clicks = part["times"], part["weights"], part["weights"] * part["labels"]
+    if not clicks.any():
+        return
+    sums = np.pad(np.cumsum([clicks, weights * part["scores"], weights], axis=1), [(0, 0), (1, 0)])
+    marks = np.searchsorted(sums[2], sums[2, -1] * np.arange(_STRETCHES) / _STRETCHES)
+    edges = np.unique([*np.searchsorted(times, times[marks.clip(0, len(times) - 1)]), len(times)])
+    starts, stops = (edges[side] for side in np.triu_indices(len(edges), 1))
+    inside = sums[:, stops] - sums[:, starts]
+    outside = sums[:, -1:] - inside
+    with np.errstate(invalid="ignore", divide="ignore"):
+        forecasts = inside[1:] * outside[0] / outside[1:]
+        expected = np.clip(inside[0], forecasts.min(axis=0), forecasts.max(axis=0))
+        ratios = inside[0] / expected
+        surprise = abs(count_surprise(inside[0], expected, clicks))
+    is_odd = (ratios > _ODD_STRETCH) | (ratios < 1 / _ODD_STRETCH)
+    # The rest must be no smaller, or its own noise would count against the stretch.
+    is_odd &= (surprise > _BEYOND_CHANCE + 1) & (inside[2] <= 1.1 * outside[2])
+    if is_odd.any():
+        worst = np.argmax(np.where(is_odd, surprise, 0))
+        yield Finding(
+            "uneven clicks",
+            f"from {as_text(times[starts[worst]])} to {as_text(times[stops[worst] - 1])} its "
+            f"click rate is {inside[0, worst] / inside[2, worst]:.2%}, against "
+            f"{outside[0, worst] / outside[2, worst]:.2%} at other times: part of the log may "
+            "lack clicks or non-clicks",
+        )
+
+
+def _ranking_findings(day: Day, past: Sequence[Day], validated: dict) -> Iterator[Finding]:
+    if (auc := day.forecast_auc) is None:
+        return
+    error = auc_error(day.rows, day.clicks)
+    measured = f"the published model's AUC on its rows is {auc:.4f}"
+    if auc < 0.5 - max(2.5 * error, 0.05):
+        yield Finding("inverted", f"{measured}, so labels look inverted", may_last=False)
+        return
+    known = [(d.forecast_auc, auc_error(d.rows, d.clicks)) for d in past if d.forecast_auc]
+    known.append((validated["auc"], auc_error(validated["rows"], validated["clicks"])))
+    usual, usual_error = min(known)
+    # A model can't rank by ids that it has never seen.
+    newness = [
+        summary.unseen - max(earlier)
+        for name, summary in day.columns.items()
+        if summary.unseen and (earlier := _earlier(past, name, "unseen"))
+    ]
+    skill = (usual - 0.5) * (1 - max([0, *newness]))
+    if skill - (auc - 0.5) > max(skill / 3, _BEYOND_CHANCE * math.hypot(error, usual_error)):
+        yield Finding(
+            "lower AUC",
+            f"{measured}, where {usual:.4f} or more is usual: labels or ids may be mixed up",
+        )
+
+
+def _earlier(past: Sequence[Day], name: str, figure: str) -> list[float]:
+    figures = (getattr(day.columns[name], figure) for day in past if name in day.columns)
+    return [value for value in figures if value is not None]
+
+
+def _column_findings(name: str, day: Day, past: Sequence[Day]) -> Iterator[Finding]:
+    now: ColumnSummary = day.columns[name]
+    noise = _BEYOND_CHANCE * share_error(day.rows, max(earlier.rows for earlier in past))
+
+    def finding(kind: str, text: str, may_last: bool = True) -> Finding:
+        return Finding(f"{kind}: {name}", f"column {name!r} {text}", may_last)
+
+    if not any(_earlier(past, name, "gives_label_away")) and now.gives_label_away:
+        yield finding("leak", "now gives the label away, as if recorded after the click", False)
+        return
+    missing = _earlier(past, name, "missing")
+    usual = float(np.clip(now.missing, min(missing), max(missing)))
+    if abs(now.missing - usual) > max(0.2, noise):
+        yield finding("missing", f"is missing in {now.missing:.0%} of rows, against {usual:.0%}")
+        return
+    if any(_earlier(past, name, "follows_order")):
+        return
+    if now.auc and (aucs := _earlier(past, name, "auc")):
+        error = math.hypot(*(auc_error(d.rows, d.clicks) for d in (day, past[-1])))
+        if now.auc - max(0.5, *aucs) > max(0.15, _BEYOND_CHANCE * error):
+            text = f"alone has an AUC of {now.auc:.2f}, against {max(aucs):.2f}"
+            yield finding("leak", f"{text}: it may be recorded after the click")
+    if now.unseen and (unseen := _earlier(past, name, "unseen")):
+        usual = max(unseen)
+        if now.unseen - usual > max(0.3, 0.85 * (1 - now.missing - usual), noise):
+            text = f"holds unknown ids in {now.unseen:.0%} of rows, against {usual:.0%}"
+            yield finding("unseen", f"{text}: they may be written another way")
+    commonest = max(_earlier(past, name, "commonest"), default=1)
+    if now.commonest and now.commonest - commonest > max(0.4, noise):
+        text = f"holds one value in {now.commonest:.0%} of rows, against {commonest:.0%}"
+        yield finding("stuck", text)
+        return
+    if now.bulk and (bulks := [d.columns[name].bulk for d in past if d.columns[name].bulk]):
+        low, high = min(bulk[0] for bulk in bulks if bulk), max(bulk[2] for bulk in bulks if bulk)
+        if noise < 0.4 and low < high and not low <= now.bulk[1] <= high:
+            text = f"has a median of {now.bulk[1]:g}, but most values were {low:g} to {high:g}"
+            yield finding("range", f"{text}: its unit may have changed")

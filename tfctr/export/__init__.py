@@ -1,1 +1,0 @@
-"""SavedModels for TensorFlow Serving, and the model folder that holds their versions."""

@@ -1,0 +1,106 @@
+"""The one form that every container is read into."""
+
+import copy
+import dataclasses
+import functools
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr.io.numbers import Numbers, parse_numbers
+
+# Joins the items of a native list. Text does not hold it, and trimming leaves it alone.
+LIST_MARK = "\x1f"
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """One column of a batch, so that each distinct value is parsed and looked up only once.
+
+    Attributes:
+        values: The distinct cells as text, with `""` for missing and no nulls. A value may stand
+            twice, or belong to no row.
+        codes: For each row, the position of its cell in `values`.
+        decimal_mark: `.` or `,` if the file shows which it uses, to settle a number like `1,234`.
+    """
+
+    values: pa.StringArray
+    codes: np.ndarray
+    decimal_mark: str = ""
+
+    @functools.cached_property
+    def numbers(self) -> Numbers:
+        """The values read as numbers. Stored cells keep this for the passes that follow."""
+        return parse_numbers(self.values, self.decimal_mark)
+
+    def used(self) -> np.ndarray:
+        """A mask of the values that belong to a row."""
+        mask = np.zeros(len(self.values), bool)
+        mask[self.codes.astype(np.intp)] = True
+        return mask
+
+    def text(self, row: int) -> str:
+        """One row's cell."""
+        return self.values[int(self.codes[row])].as_py()
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """The rows at these positions, or under this mask."""
+        # Unlike `dataclasses.replace`, a copy keeps the parsed numbers.
+        taken = copy.copy(self)
+        object.__setattr__(taken, "codes", self.codes[rows])
+        return taken
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a log.
+
+    Attributes:
+        cells: Each column by name.
+        source: The file or table that the first row came from.
+        row_numbers: Each row's number there, from 1. A text file's header and blank rows count.
+        sources: Each row's file, where small files were joined into one batch.
+    """
+
+    cells: dict[str, Cells]
+    source: str
+    row_numbers: np.ndarray
+    sources: Cells | None = None
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def place(self, row: int) -> str:
+        """Where a row stands, for an error message."""
+        source = self.sources.text(row) if self.sources else self.source
+        return f"{source}, row {self.row_numbers[row]}"
+
+    def cite(self, name: str, values: np.ndarray) -> str | None:
+        """Begins a message about the first row whose cell is under this mask of values, if any."""
+        if not values.any():
+            return None
+        rows = np.flatnonzero(values[self.cells[name].codes])
+        if not len(rows):
+            return None
+        text = self.cells[name].text(rows[0])
+        found = f"holds {quote(text)}" if text else "is empty"
+        return f"{self.place(rows[0])}: column {name!r} {found}"
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        """The rows at these positions, or under this mask."""
+        return dataclasses.replace(
+            self,
+            cells={name: column.take(rows) for name, column in self.cells.items()},
+            row_numbers=self.row_numbers[rows],
+            sources=self.sources and self.sources.take(rows),
+        )
+
+
+def narrowed(codes: np.ndarray, count: int) -> np.ndarray:
+    """Positions among `count` values, in the smallest type that holds them."""
+    return codes.astype(np.uint8 if count <= 2**8 else np.uint16 if count <= 2**16 else np.int32)
+
+
+def quote(text: str) -> str:
+    """A value as messages show it: on one line, and short."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

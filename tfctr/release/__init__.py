@@ -1,0 +1,1 @@
+"""The model folder: stored runs, migrations, exports, the gate and publishing."""

@@ -1,0 +1,61 @@
+"""Writes a fitted model into a model folder, and publishes it if the gate allows."""
+
+import dataclasses
+
+import numpy as np
+
+from tfctr.allocator import release_freed_memory
+from tfctr.errors import InputError, NotPublishedError
+from tfctr.evaluation.report.page import render_report
+from tfctr.record import folder_history
+from tfctr.release.folder import ModelFolder
+from tfctr.release.gate import Ruling, judge_candidate
+from tfctr.release.saved_model import check_saved_model, write_saved_model
+from tfctr.trained import Fitted
+
+_CHECKED_ROWS = 256
+
+
+def publish(fitted: Fitted, folder: ModelFolder, force: bool) -> int:
+    """Returns the new version. A refused one is kept under runs/ and raises an error."""
+    record, encoding = fitted.record, fitted.encoding
+    with folder.locked():
+        record.metrics.pop("gate", None)
+        objections = []
+        if folder.published():
+            ruling = _ruling(fitted, folder)
+            objections = ruling.objections
+            findings = {"against": folder.find(), "forced": force and bool(objections)}
+            record.metrics["gate"] = findings | dataclasses.asdict(ruling)
+        with folder.new_run() as (version, place):
+            record.metrics["version"] = version
+            release_freed_memory()
+            fitted.save(place)
+            release_freed_memory()
+            write_saved_model(place / "export", encoding, fitted.model, record.facts.calibration)
+            rows = record.held_out.take(np.arange(min(len(record.held_out), _CHECKED_ROWS)))
+            check_saved_model(place / "export", encoding.columns, rows, fitted.score(rows))
+            (place / "report.html").write_text(render_report(record.metrics), encoding="utf-8")
+        if objections and not force:
+            raise NotPublishedError(
+                f"Run {version} was not published: {'; '.join(objections)}. Version "
+                f"{folder.find()} is still served, and the run is kept in "
+                f"{folder.run_path(version)}. To publish it anyway: "
+                f"tfctr-train --out {folder.path} --publish {version}"
+            )
+        folder.publish(version)
+    return version
+
+
+def _ruling(candidate: Fitted, folder: ModelFolder) -> Ruling:
+    try:
+        published = Fitted.load(folder.run_path(folder.find()), with_optimizer=False)
+    except InputError as error:
+        objection = f"the published version can't be compared with ({str(error).rstrip('.')})"
+        return Ruling([objection], "The models were not compared.")
+    history = candidate.record.facts.history = folder_history(folder, published.record)
+    ruling = judge_candidate(candidate, published, history)
+    candidate.record.metrics["previous"] = {
+        rows: published.record.metrics.get(rows) for rows in ("valid", "test")
+    }
+    return ruling

@@ -1,0 +1,72 @@
+"""Writes a SavedModel with its warm-up, then loads it back and checks its answers."""
+
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from tfctr import schema
+from tfctr.calibration import Calibration
+from tfctr.dataset.blocks import Block
+from tfctr.errors import TrainingError
+from tfctr.features.encoding import Encoding
+from tfctr.features.keys import as_tensor
+from tfctr.release.signatures import serving_module
+from tfctr.schema import Column
+
+WARM_UP_ROWS = (1, 32)
+_TOLERANCE = 1e-4
+
+
+def write_saved_model(
+    folder: Path, encoding: Encoding, model: keras.Model, calibration: Calibration
+) -> None:
+    module, signatures = serving_module(encoding, model, calibration)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    try:
+        tf.saved_model.save(module, str(folder), signatures, options)
+    except tf.errors.OpError as error:
+        raise TrainingError(f"Can't write the SavedModel in {folder}: {error.message}") from None
+    extra = folder / "assets.extra"
+    extra.mkdir()
+    (extra / "columns.json").write_text(schema.describe_inputs(encoding.columns), encoding="utf-8")
+    with tf.io.TFRecordWriter(str(extra / "tf_serving_warmup_requests")) as records:
+        for rows in WARM_UP_ROWS:
+            records.write(_warm_up_request(encoding.columns, rows))
+
+
+def _warm_up_request(columns: Sequence[Column], rows: int) -> bytes:
+    """Missing values alone, so no training data ships. Equal lengths pass a batching server."""
+    log = prediction_log_pb2.PredictionLog()
+    request = log.predict_log.request
+    request.model_spec.signature_name = schema.SERVING_SIGNATURE
+    for column, name in zip(columns, schema.input_names(columns), strict=True):
+        missing = "" if column.dtype == "string" else np.nan
+        request.inputs[name].CopyFrom(tf.make_tensor_proto([missing] * rows, column.dtype))
+    return log.SerializeToString()
+
+
+def check_saved_model(
+    folder: Path, columns: Sequence[Column], rows: Block, expected: np.ndarray
+) -> None:
+    """Loads the export as a server would, in a session, and compares its scores of these rows."""
+    inputs = {
+        name: as_tensor(rows.values[column.name]).numpy()[rows.codes[column.name]]
+        for column, name in zip(columns, schema.input_names(columns), strict=True)
+    }
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        # The wrapper only warns that sessions are old, and they are what TF Serving runs.
+        load = inspect.unwrap(tf.compat.v1.saved_model.load)
+        graph = load(session, [tf.saved_model.SERVING], str(folder))
+        signature = graph.signature_def[schema.SERVING_SIGNATURE]
+        feeds = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
+        served = session.run(signature.outputs[schema.OUTPUT].name, feeds)
+    if not (gap := np.abs(served - expected).max()) <= _TOLERANCE:
+        raise TrainingError(
+            f"The export's scores differ from the model's by {gap:.2g}, "
+            "so nothing was published. A custom model must be deterministic outside training."
+        )

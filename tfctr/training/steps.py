@@ -1,0 +1,130 @@
+"""Gradient steps, many for each call into TensorFlow, on one device or many."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfctr.dataset.rowstore import Rows
+from tfctr.optimizers import LazyAdam, unwrapped
+from tfctr.training.cluster import Cluster
+
+# A slot's bias must settle before the features that go with the slot take its credit.
+_POSITION_RATE = 0.02
+# Lifts gradients into float16's range. Keras' own scaler would read the whole table at each step.
+_FLOAT16_SCALE = 1024.0
+
+
+class Stepper:
+    """Trains a compiled model, beside one bias for each position where there are positions."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        batch_size: int,
+        mean_weight: float,
+        position_biases: np.ndarray,
+        cluster: Cluster,
+    ) -> None:
+        self._model = model
+        self._cluster = cluster
+        self._replica_rows = -(-batch_size // cluster.replicas)
+        self.batch_size = self._replica_rows * cluster.replicas
+        self._loss_scale = 1 / (self.batch_size * mean_weight)
+        self._groups = [(unwrapped(model.optimizer), model.trainable_variables)]
+        self.position_biases: list[keras.Variable] = []
+        with cluster.strategy.scope():
+            if len(position_biases):
+                self.position_biases.append(keras.Variable(position_biases, dtype="float32"))
+                self._groups.append((LazyAdam(_POSITION_RATE), self.position_biases))
+            for optimizer, variables in self._groups:
+                optimizer.build(variables)
+            if not model.optimizer.built:
+                model.optimizer.build(model.trainable_variables)
+        self._run = tf.function(self._steps, autograph=False)
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        """What predictions depend on."""
+        return [*self._model.weights, *self.position_biases]
+
+    @property
+    def state(self) -> list[keras.Variable]:
+        """What the next step depends on, the dropout's seeds included."""
+        slots = [variable for optimizer, _ in self._groups for variable in optimizer.variables]
+        return [*self._model.variables, *self.position_biases, *slots]
+
+    def arrange(self, rows: Rows) -> dict[str, tf.Tensor]:
+        """This worker's share of whole batches: (steps, local replicas, rows, ...)."""
+        cluster = self._cluster
+        steps = len(rows["labels"]) // self.batch_size
+        shape = (steps, cluster.workers, cluster.local_replicas, self._replica_rows)
+        return {
+            name: tf.constant(array.reshape(shape + array.shape[1:])[:, cluster.worker])
+            for name, array in rows.items()
+            if name != "groups"
+        }
+
+    def train(self, batches: dict[str, tf.Tensor]) -> float:
+        """Takes a step on each arranged batch. Returns the sum of their losses."""
+        specs = {n: tf.TensorSpec([None, *t.shape[1:]], t.dtype) for n, t in batches.items()}
+        run = self._run.get_concrete_function(specs)
+        if self._cluster.replicas == 1:
+            return float(run(batches))
+        # Collectives in a graph's loop share their keys, and then mix up the steps' gradients.
+        steps = range(len(batches["labels"]))
+        return float(sum(run({n: t[s : s + 1] for n, t in batches.items()}) for s in steps))
+
+    def _steps(self, batches: dict[str, tf.Tensor]) -> tf.Tensor:
+        strategy, local = self._cluster.strategy, self._cluster.local_replicas
+
+        def step(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            def share(context: Any) -> dict[str, tf.Tensor]:
+                replica = context.replica_id_in_sync_group % local
+                return {name: tensor[index][replica] for name, tensor in batches.items()}
+
+            batch = strategy.experimental_distribute_values_from_function(share)
+            return index + 1, total + strategy.reduce(
+                "sum", strategy.run(self._step, [batch]), None
+            )
+
+        steps = tf.shape(batches["labels"])[0]
+        return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[
+            1
+        ]
+
+    @tf.autograph.experimental.do_not_convert
+    def _step(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            inputs = {"ids": batch["ids"], "values": batch["values"]}
+            logits = tf.cast(tf.reshape(self._model(inputs, training=True), [-1]), tf.float32)
+            for biases in self.position_biases:
+                logits += tf.gather(biases.value, batch["positions"])
+            losses = tf.nn.softplus(logits) - batch["labels"] * logits
+            loss = tf.reduce_sum(losses * batch["weights"]) * self._loss_scale
+            penalty = sum(tf.cast(term, tf.float32) for term in self._model.losses)
+            penalised = loss + penalty / self._cluster.replicas
+        gradients = _gradients(tape, penalised, [variables for _, variables in self._groups])
+        for (optimizer, variables), own in zip(self._groups, gradients, strict=True):
+            # A weight that the model doesn't use has no gradient, and Keras would warn of it.
+            used = [pair for pair in zip(own, variables, strict=True) if pair[0] is not None]
+            optimizer.apply_gradients(used)
+        return loss
+
+
+def _gradients(tape: tf.GradientTape, loss: tf.Tensor, variables: Any) -> Any:
+    operations = loss.graph.get_operations()
+    if not any(tensor.dtype == tf.float16 for step in operations for tensor in step.outputs):
+        return tape.gradient(loss, variables)
+    scaled = tape.gradient(loss, variables, tf.constant(_FLOAT16_SCALE))
+    return tf.nest.map_structure(_unscaled, scaled)
+
+
+def _unscaled(gradient: Any) -> Any:
+    """The gradient at its true size, without the numbers that overflowed."""
+    if gradient is None:
+        return None
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(_unscaled(gradient.values), gradient.indices, gradient.dense_shape)
+    return tf.where(tf.math.is_finite(gradient), gradient / _FLOAT16_SCALE, 0)
