@@ -1,23 +1,29 @@
 """Imports run one way, and what should be light stays light."""
 
 import ast
+import inspect
+import re
+from pathlib import Path
 
 import pytest
 
 from tests.helpers import ROOT, python
+from tfctr.features.fitted import KINDS
 
 LEVELS = [
     {"errors"},
-    {"schema", "layout", "metrics", "allocator", "progress", "sparse", "locations", "significance"},
+    {"schema", "layout", "metrics", "significance", "locations", "allocator", "progress"},
     {"config", "calibration"},
-    {"data"},
-    {"layers", "optimizers"},
-    {"features"},
-    {"models"},
-    {"export"},
+    {"recipe", "io"},
+    {"columns"},
+    {"dataset"},
+    {"migrations", "record", "layers", "client"},
+    {"features", "optimizers", "server"},
+    {"models", "trained"},
+    {"evaluation"},
     {"training"},
-    {"report", "client"},
-    {"publishing", "server"},
+    {"release"},
+    {"job"},
     {"run"},
     {"api"},
     {"cli"},
@@ -38,6 +44,13 @@ def test_imports_run_up_the_list():
         own = path.relative_to(ROOT / "tfctr").parts[0].removesuffix(".py")
         for other in set(imported_parts(path)) - {own}:
             assert LEVEL_OF[other] < LEVEL_OF[own], f"{path} imports {other}"
+
+
+def test_only_the_list_of_kinds_names_a_kind_of_field():
+    names = "|".join(kind.__name__ for kind in KINDS)
+    homes = {Path(inspect.getfile(kind)).name for kind in KINDS} | {"fitted.py"}
+    paths = (ROOT / "tfctr").rglob("*.py")
+    assert {p.name for p in paths if re.search(rf"\b({names})\b", p.read_text("utf-8"))} == homes
 
 
 @pytest.mark.parametrize("command", ["train", "predict", "evaluate", "serve"])

@@ -1,5 +1,6 @@
 """`tfctr.fit` and `tfctr.compare`."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,22 +9,18 @@ import keras
 import pandas as pd
 
 from tfctr.config import Config, read_settings
-from tfctr.dataset.clicklog import ClickLog, Inputs, Sources
-from tfctr.dataset.history import History
+from tfctr.dataset.clicklog import Sources
 from tfctr.dataset.intake import NothingNewError
 from tfctr.errors import InputError
-from tfctr.evaluation.report.text import columns_text
 from tfctr.features import FeatureEncoder
-from tfctr.job import read_first, read_next
+from tfctr.job import Job
 from tfctr.layout import Layout
 from tfctr.locations import local_path
 from tfctr.models import MODELS
 from tfctr.progress import Progress
 from tfctr.run import PathLike, Run, load
-from tfctr.trained import Fitted
 from tfctr.training.checkpoints import clear_checkpoints
 from tfctr.training.cluster import Cluster, default_cluster
-from tfctr.training.pipeline import Extras, train
 
 
 def fit(
@@ -73,36 +70,26 @@ def fit(
     if model is not None:
         settings["model"] = "custom" if make_model else model
 
-    earlier = warm_start if isinstance(warm_start, Run | None) else load(warm_start)
-    if earlier and (encoder or make_model):
+    sources = Sources(data, valid, test)
+    if warm_start is None:
+        job = (
+            Job.on_encoder(sources, settings, progress, encoder)
+            if encoder
+            else Job.afresh(sources, settings, progress)
+        )
+    elif encoder or make_model:
         raise InputError("A warm start keeps its model and encoder. Leave model= and encoder= out.")
-    sources, history = Sources(data, valid, test), History()
-    if earlier:
-        history = earlier.known_history()
+    else:
+        earlier = warm_start if isinstance(warm_start, Run) else load(warm_start)
         try:
-            log = read_next(sources, settings, progress, earlier.fitted.record, history)
+            job = Job.warm(sources, settings, progress, earlier.as_origin())
         except NothingNewError as error:
             progress.say(f"{error} Nothing was changed.")
             return earlier
-    elif encoder:
-        chosen = encoder.config.updated(**settings | {"search": False})
-        log = read_first(
-            sources, chosen, progress, inputs=Inputs(encoder.columns, encoder.time_column)
-        )
-    else:
-        log = read_first(sources, Config().updated(**settings), progress)
-    extras = Extras(
-        folder, callbacks, make_model, encoder.encoding if encoder else None, cluster, history
-    )
-    run = fit_log(log, progress, extras, earlier.fitted if earlier else None)
+    run = Run(job.train(folder, callbacks, make_model, cluster))
     if folder and not cluster.worker:
         clear_checkpoints(folder)
     return run
-
-
-def fit_log(log: ClickLog, progress: Progress, extras: Extras, earlier: Fitted | None) -> Run:
-    progress.say(columns_text(log))
-    return Run(train(log, progress, extras, earlier))
 
 
 def compare(
@@ -116,16 +103,16 @@ def compare(
     **settings: Any,
 ) -> pd.DataFrame:
     """Trains each model on one split, with `fit`'s settings. Returns their metrics, best first."""
-    chosen, progress = Config().updated(**_with_file(config, settings)), Progress(verbose)
     for name in models:
         if name not in MODELS:
             raise InputError(f"There is no model {name!r}. Choose from: {', '.join(MODELS)}.")
-    log = read_first(Sources(data, valid, test), chosen, progress)
-    progress.say(columns_text(log))
+    job = Job.afresh(Sources(data, valid, test), _with_file(config, settings), Progress(verbose))
     table = {}
     for name in models:
         start = time.monotonic()
-        results = train(log.with_settings(model=name), progress, Extras()).record.metrics
+        results = (
+            dataclasses.replace(job, log=job.log.with_settings(model=name)).train().record.metrics
+        )
         table[name] = {
             f"{rows}_{metric}": results[rows][metric]
             for rows in ("valid", "test")

@@ -6,8 +6,6 @@ import numpy as np
 
 from tfctr.metrics import sigmoid
 
-# With fewer of either class, the fit would add more noise than it removes.
-FEWEST_CLICKS = 50
 _SCALE_RANGE = (0.05, 20.0)
 
 
@@ -51,8 +49,3 @@ class Calibration:
         if scale and bounded != line[0]:
             return Calibration(bounded, self.offset).refitted(logits, labels, weights, scale=False)
         return Calibration(float(line[0]), float(line[1]))
-
-
-def has_enough_clicks(labels: np.ndarray) -> bool:
-    clicks = int(np.count_nonzero(labels))
-    return min(clicks, len(labels) - clicks) >= FEWEST_CLICKS

@@ -4,9 +4,8 @@ import difflib
 import importlib.resources
 import os
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import tomli_w
@@ -29,7 +28,7 @@ RECIPES = importlib.resources.files("tfctr") / "recipes"
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """The settings, each explained in docs/reference.md. Build one with `Config().updated(...)`.
+    """What a user asks for; see docs/reference.md. Build one with `Config().updated(...)`.
 
     Among the columns', model's and training's settings, None means "choose for me".
     """
@@ -97,7 +96,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     checkpoint_seconds: Amount = 60.0
     tensorboard: str | None = None
 
-    def updated(self, **settings: Any) -> "Config":
+    def updated(self, **settings: Any) -> Self:
         """A copy with these settings, checked."""
         for name in settings.keys() - set(self.__struct_fields__):
             close = difflib.get_close_matches(name, self.__struct_fields__, n=1)
@@ -113,10 +112,6 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
                 raise InputError(f"Setting {name} can't be {value!r}: {rule}.") from None
             config = msgspec.structs.replace(config, **{name: getattr(checked, name)})
         return config
-
-    def filled(self, choices: Mapping[str, Any]) -> "Config":
-        """A copy that takes these choices wherever nothing is set yet."""
-        return self.updated(**{k: v for k, v in choices.items() if getattr(self, k) is None})
 
     def to_dict(self) -> dict[str, Any]:
         return {k: v for k, v in msgspec.to_builtins(self).items() if v is not None}

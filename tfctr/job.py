@@ -1,18 +1,30 @@
-"""What a run is asked to do, with its rows read. Nothing here needs TensorFlow."""
+"""One run from start to end, for the command and for Python. It reads without TensorFlow."""
 
+import contextlib
+import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tfctr import __version__
 from tfctr.config import Config
-from tfctr.dataset.clicklog import ClickLog, Inputs, Sources, read_new_log, read_next_log
+from tfctr.dataset.clicklog import ClickLog, Sources, read_new_log, read_next_log
 from tfctr.dataset.history import History
 from tfctr.errors import InputError
+from tfctr.evaluation.report.text import columns_text
 from tfctr.locations import local_path
 from tfctr.progress import Progress
 from tfctr.record import Record
+from tfctr.release.folder import ModelFolder
+from tfctr.release.storage import folder_history, load_record, load_run
+
+if TYPE_CHECKING:
+    from tfctr.features import FeatureEncoder
+    from tfctr.trained import TrainedModel
+    from tfctr.training.cluster import Cluster
+    from tfctr.training.models import ModelMaker
 
 # These describe one day's files or one machine, so a warm start doesn't inherit them.
 _OF_THE_DAY = ("data", "valid", "test", "format", "encoding", "cache_dir", "tensorboard", "relearn")
@@ -23,43 +35,112 @@ _FIXED_FOR_A_MODEL = (
 )
 
 
-def read_first(
-    sources: Sources,
-    config: Config,
-    progress: Progress,
-    history: History | None = None,
-    inputs: Inputs | None = None,
-) -> ClickLog:
-    """The log of a run from scratch, whose `inputs` an encoder may have settled."""
-    sources, config = _located(sources, config)
-    if inputs:
-        return read_next_log(sources, config, progress, inputs)
-    # The days of another model say nothing of this one's, but its bad files are still bad.
-    passed = history and not config.relearn and History([], history.refused, history.withdrawn)
-    return read_new_log(sources, config, progress, passed or None)
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The run that a warm start goes on from. `load` gives its model, once the log is read."""
+
+    record: Record
+    history: History
+    load: Callable[[], "TrainedModel"]
+
+    @classmethod
+    def served_by(cls, folder: ModelFolder) -> "Origin":
+        path = folder.run_path(folder.find())
+        record = load_record(path)
+        return cls(record, folder_history(folder, record), lambda: load_run(path, record))
 
 
-def read_next(
-    sources: Sources,
-    settings: Mapping[str, Any],
-    progress: Progress,
-    earlier: Record,
-    history: History,
-) -> ClickLog:
-    """The log of a warm start, after the rows that the earlier run held out."""
-    sources, config = _located(sources, _continued_settings(earlier, settings))
-    facts = earlier.facts
-    log = read_next_log(
-        sources,
-        config,
-        progress,
-        Inputs(facts.columns, facts.time_column, earlier.metrics["left_out"]),
-        positions=list(facts.position_biases),
-        learned=facts.consumed,
-        history=History(history.days) if config.relearn else history,
-    )
-    given = {*log.period.sources, *log.valid_digests, *(log.test.digests if log.test else ())}
-    return log.after(earlier.held_out) if given.isdisjoint(facts.validation_digests) else log
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A log that has been read, and what its model starts from, if anything."""
+
+    log: ClickLog
+    progress: Progress
+    origin: Origin | None = None
+    encoder: "FeatureEncoder | None" = None
+
+    @classmethod
+    def afresh(
+        cls,
+        sources: Sources,
+        settings: Mapping[str, Any],
+        progress: Progress,
+        folder: ModelFolder | None = None,
+    ) -> "Job":
+        """Passes over the files that the model's future `folder` knows to be bad."""
+        sources, config = _located(sources, Config().updated(**settings))
+        bad_files = History()
+        # Training afresh is the remedy for a damaged folder, and the gate will report the damage.
+        with contextlib.suppress(InputError):
+            if folder and not config.relearn:
+                known = Origin.served_by(folder).history
+                bad_files = History([], known.refused, known.withdrawn)
+        return cls(read_new_log(sources, config, progress, bad_files), progress)
+
+    @classmethod
+    def on_encoder(
+        cls,
+        sources: Sources,
+        settings: Mapping[str, Any],
+        progress: Progress,
+        encoder: "FeatureEncoder",
+    ) -> "Job":
+        sources, config = _located(sources, encoder.config.updated(**{**settings, "search": False}))
+        return cls(
+            read_next_log(sources, config, progress, encoder.inputs), progress, None, encoder
+        )
+
+    @classmethod
+    def warm(
+        cls, sources: Sources, settings: Mapping[str, Any], progress: Progress, origin: Origin
+    ) -> "Job":
+        """Raises `NothingNewError` if the origin has learned, or withdrawn, every source."""
+        earlier, history = origin.record, origin.history
+        sources, config = _located(sources, _continued_settings(earlier, settings))
+        log = read_next_log(
+            sources,
+            config,
+            progress,
+            earlier.inputs,
+            positions=list(earlier.calibrations.position_biases),
+            learned=earlier.lineage.consumed,
+            history=History(history.days) if config.relearn else history,
+        )
+        given = {*log.period.sources, *log.valid_digests, *(log.test.digests if log.test else ())}
+        if given.isdisjoint(earlier.lineage.validation_digests):
+            log = log.after(earlier.held_out)
+        return cls(log, progress, origin)
+
+    def train(
+        self,
+        checkpoint: Path | None = None,
+        callbacks: Sequence[Any] = (),
+        make_model: "ModelMaker | None" = None,
+        cluster: "Cluster | None" = None,
+    ) -> "TrainedModel":
+        from tfctr.training import pipeline
+        from tfctr.training.trainer import Trainer
+
+        log = self.log
+        self.progress.say(columns_text(log))
+        trainer = Trainer.of(
+            log.config, self.progress, self._identity(), checkpoint, callbacks, cluster
+        )
+        with trainer.reporting_failures():
+            if self.origin:
+                return pipeline.train_on(log, trainer, self.origin.load(), self.origin.history)
+            return pipeline.train_new(
+                log, trainer, make_model, self.encoder.features if self.encoder else None
+            )
+
+    def _identity(self) -> str:
+        """A digest of everything that the result depends on."""
+        log, settings = self.log, self.log.config.to_dict()
+        for name in ("data", "valid", "test", "cache_dir", "checkpoint_seconds", "tensorboard"):
+            settings.pop(name, None)
+        earlier = self.origin and (self.origin.record.lineage, self.origin.record.calibrations)
+        parts = (__version__, settings, log.period.sources, log.valid_digests, log.train_rows)
+        return hashlib.sha256(repr((*parts, earlier)).encode()).hexdigest()
 
 
 def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
@@ -69,8 +150,9 @@ def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
     chosen: dict[str, Any] = {}
     for role in "data", "valid", "test":
         source = getattr(sources, role)
-        chosen[role] = getattr(config, role) or None if source is None else source
-        config = config.updated(**{role: _paths(chosen[role])})
+        source = chosen[role] = getattr(config, role) or None if source is None else source
+        items = source if isinstance(source, list | tuple) else [source]
+        config = config.updated(**{role: [i for i in items if isinstance(i, str | os.PathLike)]})
     if chosen["data"] is None:
         raise InputError("There is no log to train on. Name its files, or try --demo.")
     return Sources(**chosen), config
@@ -78,7 +160,7 @@ def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
 
 def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
     """A warm start's settings: the earlier run's, with those changes that keep its model."""
-    stored = earlier.config
+    stored = earlier.recipe
     config = stored.updated(**{name: getattr(Config(), name) for name in _OF_THE_DAY})
     config = config.updated(**settings)
     for name in _FIXED_FOR_A_MODEL:
@@ -87,22 +169,8 @@ def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
                 f"A warm start keeps the model's {name}, {getattr(stored, name)!r}, so it can't "
                 f"be {getattr(config, name)!r}. Leave that setting out, or train afresh."
             )
-    inputs = {column.name.casefold() for column in earlier.facts.columns}
+    inputs = {name.casefold() for name in earlier.inputs.names}
     for name in config.ignore:
         if name.casefold() in inputs:
             raise InputError(f"A warm start keeps the input {name!r}. To ignore it, train afresh.")
     return config.updated(**{name: getattr(stored, name) for name in _FIXED_FOR_A_MODEL})
-
-
-def identity(log: ClickLog, earlier: Record | None) -> str:
-    """A digest of everything that the result depends on."""
-    settings = log.config.to_dict()
-    for name in ("data", "valid", "test", "cache_dir", "checkpoint_seconds", "tensorboard"):
-        settings.pop(name, None)
-    parts = (__version__, settings, log.period.sources, log.valid_digests, log.train_rows)
-    return hashlib.sha256(repr((*parts, earlier and earlier.facts)).encode()).hexdigest()
-
-
-def _paths(source: Any) -> list[str]:
-    items = source if isinstance(source, list | tuple) else [source]
-    return [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]

@@ -1,5 +1,6 @@
 """Turns what a user names as a file or folder into a local path."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -18,3 +19,8 @@ def local_path(location: str | os.PathLike[str]) -> Path:
             "Mount it, or give a local path and copy the files."
         )
     return Path(os.path.expanduser(location))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

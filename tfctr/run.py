@@ -9,20 +9,20 @@ import keras
 import numpy as np
 import pandas as pd
 
-from tfctr.config import Config
 from tfctr.dataset.clicklog import open_labelled
-from tfctr.dataset.history import History
 from tfctr.evaluation.measuring import evaluate
 from tfctr.evaluation.report.page import render_report
 from tfctr.evaluation.report.text import summary_text
 from tfctr.features import FeatureEncoder
 from tfctr.features.embeddings import embedding_frame
+from tfctr.job import Origin
 from tfctr.locations import local_path
-from tfctr.record import folder_history
+from tfctr.recipe import Recipe
 from tfctr.release.folder import ModelFolder
 from tfctr.release.publishing import publish
+from tfctr.release.storage import folder_history, load_run
 from tfctr.schema import Column
-from tfctr.trained import Fitted
+from tfctr.trained import TrainedModel
 
 PathLike = str | os.PathLike[str]
 
@@ -30,32 +30,32 @@ PathLike = str | os.PathLike[str]
 class Run:
     """What `tfctr.fit` and `tfctr.load` return. Its methods take tables or paths alike."""
 
-    def __init__(self, fitted: Fitted, origin: Path | None = None) -> None:
-        self.fitted = fitted
-        self._origin = origin
+    def __init__(self, trained: TrainedModel, path: Path | None = None) -> None:
+        self.trained = trained
+        self._path = path
 
     @property
-    def config(self) -> Config:
+    def config(self) -> Recipe:
         """The settings, with every choice filled in."""
-        return self.fitted.record.config
+        return self.trained.record.recipe
 
     @property
     def metrics(self) -> dict[str, Any]:
         """The contents of metrics.json: `valid`, `test`, `phases`, `search`, `gate` and more."""
-        return self.fitted.record.metrics
+        return self.trained.record.metrics
 
     @property
     def model(self) -> keras.Model:
         """The Keras model. Its logits are not calibrated."""
-        return self.fitted.model
+        return self.trained.model
 
     @property
     def encoder(self) -> FeatureEncoder:
-        return FeatureEncoder(self.fitted.encoding, self.config, self.fitted.record.seen)
+        return FeatureEncoder(self.trained.features, self.config, self.trained.record.seen)
 
     @property
     def columns(self) -> list[Column]:
-        return self.fitted.encoding.columns
+        return self.trained.features.columns
 
     @property
     def history(self) -> pd.DataFrame:
@@ -64,17 +64,17 @@ class Run:
 
     def embeddings(self, field: str) -> pd.DataFrame:
         """A field's weight `w` and vector `v0`, `v1` …, indexed by value or by bucket."""
-        return embedding_frame(self.fitted.encoding, self.model, field)
+        return embedding_frame(self.trained.features, self.model, field)
 
     def predict(
         self, data: Any, *, format: str | None = None, encoding: str = "utf-8"
     ) -> np.ndarray:
         """Each row's click probability, as float32 in the rows' order."""
-        record = self.fitted.record
-        scored = self.fitted.score_batches(
-            record.open(data, format, encoding).batches(record.inputs)
+        record = self.trained.record
+        scored = self.trained.score_batches(
+            record.open(data, format, encoding).batches(record.inputs.names)
         )
-        return np.concatenate([np.zeros(0, np.float32), *(rows["scores"] for _, _, rows in scored)])
+        return np.concatenate([np.zeros(0, np.float32), *(own for *_, own in scored)])
 
     def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
         """Metrics of labelled rows, each column's `drift`, and `slices` by the column `by`.
@@ -84,12 +84,12 @@ class Run:
         weight and group columns.
         """
         config = self.config.updated(format=None, encoding="utf-8").updated(**settings)
-        inputs = self.fitted.record.inputs
+        inputs = self.trained.record.inputs.names
         log = open_labelled(data, config, inputs)
         for role in {"weight", "group"} - settings.keys():
             config = config.updated(**{role: log.find(getattr(config, role) or "")})
         names = filter(None, [*inputs, config.label, config.weight, config.group, by])
-        result = evaluate(self.fitted, log.batches(list(dict.fromkeys(names))), config, by)
+        result = evaluate(self.trained, log.batches(list(dict.fromkeys(names))), config, by)
         return result | {"weight": config.weight}
 
     def export(self, folder: PathLike, force: bool = False) -> int:
@@ -100,17 +100,18 @@ class Run:
         """
         target = ModelFolder(folder)
         for version in target.published()[-1:]:
-            if self._origin == target.run_path(version).resolve():
+            if self._path == target.run_path(version).resolve():
                 return version
-        return publish(self.fitted, target, force)
+        return publish(self.trained, target, force)
 
-    def known_history(self) -> History:
-        """What it knows of earlier days; for a folder's served version, what the folder does."""
-        if self._origin and self._origin.exists():
-            folder = ModelFolder(self._origin.parent.parent)
-            if [int(self._origin.name)] == folder.published()[-1:]:
-                return folder_history(folder, self.fitted.record)
-        return self.fitted.record.history
+    def as_origin(self) -> Origin:
+        """For a warm start. The version that a folder serves knows all that the folder does."""
+        record, history = self.trained.record, self.trained.record.history
+        if self._path and self._path.exists():
+            folder = ModelFolder(self._path.parent.parent)
+            if [int(self._path.name)] == folder.published()[-1:]:
+                history = folder_history(folder, record)
+        return Origin(record, history, lambda: self.trained)
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `export` puts in runs/N/report.html."""
@@ -129,4 +130,4 @@ def load(folder: PathLike, version: int | None = None) -> Run:
     """Opens a model folder's newest published version, or the run with this number."""
     model_folder = ModelFolder(folder)
     path = model_folder.run_path(model_folder.find(version))
-    return Run(Fitted.load(path), path.resolve())
+    return Run(load_run(path), path.resolve())

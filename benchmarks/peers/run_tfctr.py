@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfctr
 from benchmarks.cpp_runtime import CppSession
 from benchmarks.peers import common
+from tfctr.dataset.rows import Labels, Rows
 from tfctr.features.encoder import without_autotuning
 from tfctr.layout import Layout
 from tfctr.training.cluster import default_cluster
@@ -41,7 +42,7 @@ def steps(job):
 def own_loop(job):
     model, inputs, labels = build(job)
     stepper = Stepper(model, job.batch, 1.0, np.zeros(0), default_cluster())
-    rows = inputs | {"labels": labels, "weights": np.ones_like(labels)}
+    rows = Rows(**inputs, labels=Labels(labels, np.ones_like(labels)))
     return lambda: stepper.train(stepper.arrange(rows))
 
 

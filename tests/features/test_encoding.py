@@ -15,11 +15,16 @@ from tests.helpers import quick_fit, simple_log
 from tfctr import FeatureEncoder, InputError, metrics
 from tfctr.config import Config
 from tfctr.dataset import rowstore
+from tfctr.dataset.clicklog import Sources, read_new_log
 from tfctr.dataset.counting import KeyCounter, most_frequent
-from tfctr.dataset.rowstore import RowStore, join_rows
+from tfctr.dataset.rows import Labels, Rows, joined
+from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.scratch import Scratch
-from tfctr.features.keys import split_lists
-from tfctr.features.pairs import add_pairs
+from tfctr.features import fitting
+from tfctr.features.census import take_census
+from tfctr.features.lists import split_lists
+from tfctr.progress import Progress
+from tfctr.recipe import recipe_for
 from tfctr.schema import Column
 
 
@@ -71,7 +76,7 @@ def test_numeric_encodings():
     np.testing.assert_allclose(dense["values"][:, 0], np.nan_to_num(scores), atol=1e-6)
     assert value["ids"][:, 0].tolist() == [0, 0, 0, 0, 1]
     smooth = encoder_of(known, numeric_encoding="smooth", buckets=5)
-    inputs, knots = smooth.encode({"x": [100.0, 700.0]}), np.array(smooth.encoding.fields[0].edges)
+    inputs, knots = smooth.encode({"x": [100.0, 700.0]}), np.array(smooth.features.fields[0].knots)
     rebuilt = (knots[inputs["ids"]] * inputs["values"][:, :2]).sum(axis=1)
     np.testing.assert_allclose(rebuilt, [100, 700], rtol=1e-6)
 
@@ -137,13 +142,15 @@ def test_click_rates_never_see_a_rows_own_label():
     )
     encoder = FeatureEncoder.from_data(frame, categorical=["u"])
 
-    def rate_rows(labels):
-        rows = encoder.encode(frame) | {"labels": labels, "weights": np.ones(9000, "f4")}
-        store = RowStore([rows | {"row": np.arange(9000), "folds": np.arange(9000) % 10}], seed=0)
-        encoded = join_rows(
-            list(add_pairs(encoder.encoding, store, encoder.config.updated(rates=[["u"]]))[1])
-        )
-        return encoded["ids"][np.argsort(encoded["row"]), -1]
+    log = read_new_log(Sources(frame, hold_out=False), encoder.config, Progress(False))
+    recipe, inputs = recipe_for(log.config.updated(rates=[["u"]]), 9000), encoder.encode(frame)
+    draft, row = fitting.draft_features(log.columns, log.sample, recipe), np.arange(9000)
+
+    def rate_rows(clicks):
+        labels = Labels(clicks, np.ones(9000, "f4"), folds=row % 10, sources=row)
+        store = RowStore([Rows(**inputs, labels=labels)], seed=0)
+        rows = joined(list(fitting.fit_derived(encoder.features, draft, store, recipe)[1]))
+        return rows.ids[np.argsort(rows.labels.sources), -1]
 
     labels = frame["label"].to_numpy(np.float32)
     # Two labels trade places, so that the log's click rate stays.
@@ -156,6 +163,33 @@ def test_click_rates_never_see_a_rows_own_label():
     assert (
         abs(metrics.auc(labels, pd.Series(labels).groupby(before).transform("mean")) - 0.5) < 0.05
     )
+
+
+def test_two_columns_that_name_one_vocabulary_share_its_rows():
+    frame = pd.DataFrame({"ad": list("abcxaaaa"), "seen": ["b|c", "c", "y|y", "a"] * 2})
+    config = Config().updated(categorical=["ad"], multi={"seen": "|"})
+    log = read_new_log(
+        Sources(frame.assign(label=[0, 1] * 4), hold_out=False), config, Progress(False)
+    )
+    recipe = recipe_for(config, 8)
+    draft = fitting.draft_features(log.columns, log.sample, recipe)
+    draft.fields = [field.but(vocabulary="ad") for field in draft.fields]
+    features = fitting.fit_columns(draft, take_census(log.train(), 8, draft, recipe), recipe)
+    ids = FeatureEncoder(features, config).encode({name: list("abcyxz") for name in frame})["ids"]
+    np.testing.assert_array_equal(ids[:, 0], ids[:, -1])
+    # "b" is frequent only over both columns, and "x" is as rare as "z" is unseen.
+    assert pd.factorize(ids[:, 0])[0].tolist() == [0, 1, 2, 3, 4, 4]
+
+
+def test_the_order_of_the_columns_changes_no_score(log, fresh_rows):
+    settings = {"rates": [["ad"]], "cross": [["site", "device"]], "numeric_encoding": "smooth"}
+    first, second = (quick_fit(own, **settings) for own in (log, log.iloc[:, ::-1]))
+    np.testing.assert_array_equal(first.predict(fresh_rows), second.predict(fresh_rows))
+
+
+def numbered(numbers, click):
+    ones = np.ones(len(numbers), "f4")
+    return Rows(numbers, ones, Labels(ones * click, ones))
 
 
 @settings(max_examples=30)
@@ -171,24 +205,20 @@ def test_counting_on_disk_equals_counting_in_memory(batches):
 @settings(max_examples=40)
 @given(st.integers(1, 300), st.lists(st.integers(1, 200), max_size=5))
 def test_pieces_of_any_size_hold_each_row_once_and_then_weightless_ones(rows, sizes):
-    block = {"labels": np.arange(rows), "weights": np.ones(rows)}
     with mock.patch.object(rowstore, "_WINDOW_ROWS", 64):
-        pieces = list(rowstore.RowStore([block], seed=0).shuffled(0, [*sizes, rows]))
-    assert [len(piece["labels"]) for piece in pieces] == [*sizes, rows]
-    epoch = rowstore.join_rows(pieces)
-    assert sorted(epoch["labels"][:rows]) == list(range(rows))
-    assert epoch["weights"].tolist() == [1] * rows + [0] * sum(sizes)
+        pieces = list(RowStore([numbered(np.arange(rows), 0)], seed=0).shuffled(0, [*sizes, rows]))
+    assert list(map(len, pieces)) == [*sizes, rows]
+    epoch = joined(pieces)
+    assert sorted(epoch.ids[:rows]) == list(range(rows))
+    assert epoch.labels.weights.tolist() == [1] * rows + [0] * sum(sizes)
 
 
 def test_a_sorted_log_is_shuffled_as_a_whole():
-    blocks = [
-        {"labels": np.full(50_000, n >= 6, "f4"), "weights": np.ones(50_000, "f4"), "row": rows}
-        for n, rows in enumerate(np.arange(400_000).reshape(8, -1))
-    ]
+    blocks = [numbered(rows, n >= 6) for n, rows in enumerate(np.arange(400_000).reshape(8, -1))]
     pieces = list(RowStore(blocks, seed=0).shuffled(0, [4096] * 98))
-    assert all(abs(piece["labels"].mean() - 0.25) < 0.04 for piece in pieces)
-    rows = join_rows(pieces)
-    np.testing.assert_array_equal(np.sort(rows["row"][rows["weights"] > 0]), np.arange(400_000))
+    assert all(abs(piece.labels.clicks.mean() - 0.25) < 0.04 for piece in pieces)
+    rows = joined(pieces)
+    np.testing.assert_array_equal(np.sort(rows.ids[rows.labels.weights > 0]), np.arange(400_000))
 
 
 TEXT = st.sampled_from(["a", "b", "7", "7.0", " a ", "", "é城"]) | st.text(max_size=6)
@@ -210,7 +240,7 @@ def both_paths():
 
     @tf.function(input_signature=[specs], autograph=False)
     def graph(values):
-        return encoder.encoding.graph(values, tf.stack([tf.range(tf.size(values["x"]))] * 4))
+        return encoder.features.graph(values, tf.stack([tf.range(tf.size(values["x"]))] * 4))
 
     return encoder, graph
 

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from tfctr.client.protocol import JSON_NUMBERS
 from tfctr.columns.lists import shortened
 from tfctr.features import FeatureEncoder
-from tfctr.features.keys import id_keys, split_lists
+from tfctr.features.keys import id_keys
+from tfctr.features.lists import split_lists
 from tfctr.schema import Column, parse_inputs
 
 

@@ -125,7 +125,7 @@ def test_each_weight_is_stored_once_and_ids_stay_out_of_the_graph(tmp_path):
 
 
 def test_an_export_that_fails_its_check_is_not_published(small_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(small_run.fitted, "score", lambda block: np.zeros(len(block)))
+    monkeypatch.setattr(small_run.trained, "score", lambda block: np.zeros(len(block)))
     with pytest.raises(tfctr.TrainingError, match="nothing was published"):
         small_run.export(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} <= {".lock"}

@@ -1,8 +1,9 @@
-"""A model folder of every format version opens, whole."""
+"""A model folder of every released format opens, whole."""
 
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,10 @@ import pytest
 import tfctr
 from tests.helpers import ROOT, served
 from tests.serving.demo_rows import columns_of, served_form
-from tfctr.release.folder import FORMAT_VERSION
+from tfctr.migrations import FORMAT_VERSION
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1])
 def folder(request, tmp_path):
     shutil.unpack_archive(ROOT / f"tests/stored/format-{request.param}.zip", tmp_path)
     return tmp_path
@@ -22,7 +23,7 @@ def folder(request, tmp_path):
 
 def test_it_scores_as_it_did_and_goes_on_learning(folder):
     rows, run = pd.read_parquet(folder / "expected.parquet"), tfctr.load(folder)
-    np.testing.assert_allclose(run.predict(rows), rows["ctr"], atol=1e-5)
+    np.testing.assert_allclose(run.predict(rows), rows["ctr"], atol=1e-6)
     inputs = served_form(rows, columns_of(folder / "serving/1"))
     np.testing.assert_allclose(served(folder / "serving/1", inputs), rows["ctr"], atol=1e-5)
     assert "music" in run.embeddings("interests").index
@@ -35,7 +36,7 @@ def test_it_scores_as_it_did_and_goes_on_learning(folder):
 
 @pytest.mark.parametrize("stray", ["allow_pickle", "saved_again"])
 def test_the_flag_that_numpy_2_0_stored_as_an_array_is_passed_over(folder, stray):
-    filters = tfctr.load(folder).fitted.record.seen.filters
+    filters = tfctr.load(folder).trained.record.seen.filters
     for path in (folder / "runs/1/state").glob("*.npz"):
         with np.load(path) as saved:
             arrays = {stray: np.array(False), **saved}
@@ -43,10 +44,33 @@ def test_the_flag_that_numpy_2_0_stored_as_an_array_is_passed_over(folder, stray
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, array)
-    np.testing.assert_equal(tfctr.load(folder).fitted.record.seen.filters, filters)
+    np.testing.assert_equal(tfctr.load(folder).trained.record.seen.filters, filters)
     if stray == "allow_pickle":
         run = tfctr.fit(tfctr.demo_log(3000, day=1), warm_start=folder, epochs=1, verbose=False)
         assert run.export(folder, force=True) == 2
+
+
+def test_a_folder_with_a_past_opens_whole_and_remembers_it(tmp_path, cli, monkeypatch):
+    """Versions 1 and 2 are published, 3 was withdrawn, and 4 was refused for inverted labels."""
+    shutil.unpack_archive(ROOT / "tests/stored/format-1-history.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    rows, stored = pd.read_parquet("expected.parquet"), Path("runs/2/state/facts.json").read_bytes()
+    for version in range(1, 5):
+        scores = tfctr.load(".", version).predict(rows)
+        np.testing.assert_allclose(scores, rows[f"ctr{version}"], atol=1e-6)
+    for name, array in tfctr.FeatureEncoder.load("encoder").encode(rows).items():
+        np.testing.assert_array_equal(array, np.stack(rows[name]))
+
+    status, printed, _ = cli("train", "logs", "--out=.", "--warm-start")
+    assert status == 0
+    assert "2.csv.gz, which a rollback withdrew" in printed
+    assert "3.csv.gz, which the gate refused" in printed
+    assert json.loads(Path("tfctr.json").read_text())["format_version"] == FORMAT_VERSION
+    assert Path("runs/2/state/facts.json").read_bytes() == stored
+    assert "Version 2 is served" in cli("train", "--out=.", "--rollback")[1]
+    assert cli("train", "--out=.", "--publish=5")[0] == 0
+    assert cli("train", "--out=.", "--prune=1")[1] == "Deleted runs: 1, 2, 3, 4.\n"
+    assert [path.name for path in Path("runs").iterdir()] == ["5"]
 
 
 def test_a_newer_format_is_refused(folder):

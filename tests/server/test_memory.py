@@ -12,8 +12,8 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers import python, quick_fit
-from tests.serving.servers import PATIENCE, predict_request, tfctr_serve, wait_until
 from tests.server.test_server import BODY, LIMIT, ROW, connect
+from tests.serving.servers import PATIENCE, predict_request, tfctr_serve, wait_until
 from tfctr.client import ServingError
 from tfctr.server import grpc_api
 from tfctr.server.loaded_model import LoadedModel

@@ -47,7 +47,7 @@ def test_early_stopping_cuts_the_rate_and_keeps_the_best_weights(log, fresh_rows
 
 
 def test_the_latest_rows_validate(log):
-    held_out = quick_fit(log.sample(frac=1, random_state=0), epochs=1).fitted.record.held_out
+    held_out = quick_fit(log.sample(frac=1, random_state=0), epochs=1).trained.record.held_out
     assert held_out.numbers("time").min() == log["time"].iloc[-600].timestamp()
 
 
@@ -128,7 +128,7 @@ def test_position_is_learned_as_a_bias_and_is_no_input():
     frame = pd.DataFrame({"ad": ad, "slot": np.where(top, 1, 2), "label": label})
     run = quick_fit(frame, position="slot", epochs=4)
     assert [column.name for column in run.columns] == ["ad"]
-    biases = run.fitted.record.facts.position_biases
+    biases = run.trained.record.calibrations.position_biases
     assert biases["1"] - biases["2"] == pytest.approx(1.5, abs=0.25)
     assert np.ptp(logit(run.predict({"ad": [0, 1]}))) < 0.2
     assert run.evaluate(frame)["predicted_over_observed"] == pytest.approx(1, abs=0.05)

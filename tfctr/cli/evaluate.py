@@ -36,11 +36,11 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     path = find_run(arguments)
     import_tensorflow()
     from tfctr.evaluation.report.text import evaluation_text
-    from tfctr.record import to_json
+    from tfctr.migrations import to_json
+    from tfctr.release.storage import load_run
     from tfctr.run import Run
-    from tfctr.trained import Fitted
 
-    run = Run(Fitted.load(path, with_optimizer=False))
+    run = Run(load_run(path, with_optimizer=False))
     names = ("format", "encoding", "label", "weight", "group", "presampled_negatives")
     settings = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     result = {"version": run.metrics["version"]} | run.evaluate(

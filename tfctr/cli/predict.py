@@ -37,27 +37,25 @@ def _predict(arguments: argparse.Namespace) -> None:
     from tfctr.columns.values import MISFIT
     from tfctr.io.writer import ScoreWriter
     from tfctr.progress import Progress
-    from tfctr.record import Record
+    from tfctr.release.storage import load_record, load_run
 
     out = None if arguments.out is None else local_path(arguments.out)
     path = find_run(arguments)
-    record = Record.load(path)
+    record = load_record(path)
     with importing_tensorflow():
         log = record.open(arguments.data, arguments.format, arguments.encoding)
         keep = list(dict.fromkeys(map(log.require, arguments.keep)))
         writer = ScoreWriter(out, log.files)
-        rest = log.batches(list(dict.fromkeys([*record.inputs, *keep])))
+        rest = log.batches(list(dict.fromkeys([*record.inputs.names, *keep])))
         batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
-    from tfctr.trained import Fitted
-
-    fitted = Fitted.load(path, record, with_optimizer=False)
-    columns = record.facts.columns
+    trained = load_run(path, record, with_optimizer=False)
+    columns = record.inputs.columns
     number_ids = [c.name for c in columns if (c.kind, c.dtype) == ("categorical", "float64")]
     misfits: Counter[str] = Counter()
     rows = 0
     with writer, Progress(True).bar("scoring") as bar:
-        for batch, block, scored in fitted.score_batches(batches):
-            writer.write(batch, keep, scored["scores"])
+        for batch, block, _, scores in trained.score_batches(batches):
+            writer.write(batch, keep, scores)
             misfits += {name: int((block.numbers(name) == MISFIT).sum()) for name in number_ids}
             rows += len(batch)
             bar.update(len(batch))

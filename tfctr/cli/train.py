@@ -12,9 +12,8 @@ from tfctr.errors import InputError, NotPublishedError
 
 if TYPE_CHECKING:
     from tfctr.dataset.clicklog import Sources
-    from tfctr.dataset.history import History
     from tfctr.release.folder import ModelFolder
-    from tfctr.run import Run
+    from tfctr.trained import TrainedModel
 
 _DEMO_ROWS = 24_000
 
@@ -90,12 +89,9 @@ def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
 
 def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     from tfctr.allocator import share_heaps
-    from tfctr.dataset.history import History
     from tfctr.dataset.intake import NothingNewError
-    from tfctr.job import read_first, read_next
+    from tfctr.job import Job, Origin
     from tfctr.progress import Progress
-    from tfctr.record import Record, folder_history
-    from tfctr.training.checkpoints import clear_checkpoints
     from tfctr.training.workers import worker_role
 
     share_heaps()
@@ -107,59 +103,41 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
 
         default_cluster()
     with folder.locked() if is_chief else contextlib.nullcontext():
-        origin, history, sources = None, History(), _sources(arguments)
-        if arguments.warm_start and folder.published():
-            origin = folder.run_path(folder.find())
-            record = Record.load(origin)
-            history = folder_history(folder, record)
-        elif arguments.warm_start:
+        is_warm, sources = arguments.warm_start and folder.published(), _sources(arguments)
+        if arguments.warm_start and not is_warm:
             progress.say(f"{folder.path} has no published version yet, so training starts afresh.")
         try:
             with importing_tensorflow():
-                if origin:
-                    log = read_next(sources, settings, progress, record, history)
+                if is_warm:
+                    job = Job.warm(sources, settings, progress, Origin.served_by(folder))
                 else:
-                    log = read_first(
-                        sources, Config().updated(**settings), progress, _known(folder)
-                    )
+                    job = Job.afresh(sources, settings, progress, folder)
         except NothingNewError as error:
-            if not origin:
+            if not is_warm:
                 raise
             print(f"{error} Nothing was changed: version {folder.find()} is served.")
             return
-        from tfctr.api import fit_log
-        from tfctr.trained import Fitted
-        from tfctr.training.pipeline import Extras
-
-        earlier = Fitted.load(origin, record) if origin else None
-        run = fit_log(log, progress, Extras(folder.checkpoint, history=history), earlier)
-        del log, earlier
+        trained = job.train(folder.checkpoint)
+        del job
         if is_chief:
-            try:
-                _publish(run, folder, arguments)
-            except NotPublishedError:
-                print(run)
-                clear_checkpoints(folder.checkpoint)
-                raise
+            _publish(trained, folder, arguments)
 
 
-def _known(folder: "ModelFolder") -> "History | None":
-    from tfctr.record import Record, folder_history
-
-    # Training afresh is the remedy for a damaged folder, and the gate will report the damage.
-    with contextlib.suppress(InputError):
-        return folder_history(folder, Record.load(folder.run_path(folder.find())))
-    return None
-
-
-def _publish(run: "Run", folder: "ModelFolder", arguments: argparse.Namespace) -> None:
+def _publish(trained: "TrainedModel", folder: "ModelFolder", arguments: argparse.Namespace) -> None:
     from tfctr.dataset.synthetic import demo_log
     from tfctr.release.publishing import publish
+    from tfctr.run import Run
     from tfctr.training.checkpoints import clear_checkpoints
 
-    version = publish(run.fitted, folder, arguments.force)
+    run, refusal = Run(trained), None
+    try:
+        version = publish(trained, folder, arguments.force)
+    except NotPublishedError as error:
+        refusal = error
     clear_checkpoints(folder.checkpoint)
     print(run)
+    if refusal:
+        raise refusal
     if arguments.demo:
         rows = demo_log(5, seed=1)
         shown = rows[["user_id", "ad", "site", "device", "price"]].assign(ctr=run.predict(rows))

@@ -88,7 +88,7 @@ def judge_columns(
 ) -> tuple[list[Column], dict[str, str]]:
     """The model's columns, and the reason for each one that is left out."""
     declared = declared_names(config)
-    labels = sample.targets["labels"]
+    labels = sample.labels.clicks
     kept, left_out = [], dict.fromkeys(config.ignore, "ignored")
     for column in columns:
         name, codes = column.name, sample.codes[column.name]

@@ -2,18 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tfctr.columns import values as cell_values
 from tfctr.config import Config
-from tfctr.dataset.rowstore import Rows, join_rows, take_rows
+from tfctr.dataset.rows import NO_LABELS, Labels, joined
 from tfctr.io.cells import Batch, Cells, narrowed
 from tfctr.schema import Column
 
@@ -27,20 +25,18 @@ class Block:
     Attributes:
         values: For each column, its distinct values as strings or float64 numbers.
         codes: For each column, each row's position in `values`.
-        targets: What is known of each row besides its inputs: `labels`, `weights` and, where the
-            settings name such columns, `groups` and `positions`. Empty for rows to be scored.
     """
 
     values: dict[str, Values]
     codes: dict[str, np.ndarray]
-    targets: Rows
+    labels: Labels = NO_LABELS
 
     @classmethod
-    def of(cls, batch: Batch, columns: Sequence[Column], targets: Rows | None = None) -> "Block":
+    def of(cls, batch: Batch, columns: Sequence[Column], labels: Labels = NO_LABELS) -> "Block":
         return cls(
             {column.name: cell_values.serving_values(batch, column) for column in columns},
             {column.name: batch.cells[column.name].codes for column in columns},
-            targets or {},
+            labels,
         )
 
     def __len__(self) -> int:
@@ -58,11 +54,21 @@ class Block:
             used = np.bincount(chosen, minlength=len(distinct)) > 0
             values[name] = distinct.take(np.flatnonzero(used))
             codes[name] = narrowed(np.cumsum(used) - 1, len(values[name])).take(chosen)
-        return Block(values, codes, take_rows(self.targets, rows))
+        return Block(values, codes, self.labels.take(rows))
+
+    def where(self, mask: np.ndarray) -> "Block":
+        return self.take(np.flatnonzero(mask))
+
+    def with_labels(self, labels: Labels) -> "Block":
+        return dataclasses.replace(self, labels=labels)
+
+    def missing(self, name: str) -> np.ndarray:
+        """Which rows have no value in this column."""
+        return is_missing(self.values[name])[self.codes[name]]
 
     def only(self, names: Sequence[str]) -> "Block":
         values, codes = {n: self.values[n] for n in names}, {n: self.codes[n] for n in names}
-        return Block(values, codes, self.targets)
+        return Block(values, codes, self.labels)
 
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":
@@ -75,21 +81,21 @@ class Block:
             codes[name] = np.concatenate(
                 [merged[start:][b.codes[name]] for start, b in zip(starts, blocks, strict=False)]
             )
-        return cls(values, codes, join_rows([block.targets for block in blocks]))
+        return cls(values, codes, joined([block.labels for block in blocks]))
 
-    def save(self, path: Path) -> None:
+    def to_table(self) -> pa.Table:
         inputs = {f"input/{n}": pa.array(v).take(self.codes[n]) for n, v in self.values.items()}
-        pq.write_table(pa.table(inputs | self.targets), path)
+        return pa.table(inputs | self.labels.arrays())
 
     @classmethod
-    def load(cls, path: Path) -> "Block":
-        block, table = cls({}, {}, {}), pq.read_table(path)
+    def of_table(cls, table: pa.Table) -> "Block":
+        values, codes, labels = {}, {}, {}
         for key, column in zip(table.column_names, table.columns, strict=True):
             if (name := key.removeprefix("input/")) != key:
-                block.values[name], block.codes[name] = _distinct(column.combine_chunks())
+                values[name], codes[name] = _distinct(column.combine_chunks())
             else:
-                block.targets[key] = column.to_numpy()
-        return block
+                labels[key] = column.to_numpy()
+        return cls(values, codes, Labels(**labels))
 
 
 def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
@@ -111,25 +117,17 @@ def id_text(cells: Cells) -> pa.StringArray:
     return pc.replace_substring_regex(cells.values, r"^(-?\d+)\.0$", r"\1")
 
 
-def read_targets(batch: Batch, config: Config, positions: Sequence[str] = ()) -> Rows:
-    """Labels, and whichever of the weight, group and position columns the batch holds."""
-    targets = {
-        "labels": cell_values.labels(batch, config.label),
-        "weights": np.ones(len(batch), np.float32),
-    }
+def read_labels(batch: Batch, config: Config, positions: Sequence[str] = ()) -> Labels:
+    """Clicks, and whichever of the weight, group and position columns the batch holds."""
+    labels = Labels(cell_values.labels(batch, config.label), np.ones(len(batch), np.float32))
     if config.weight in batch.cells:
-        targets["weights"] = cell_values.sample_weights(batch, config.weight)
+        labels = labels.but(weights=cell_values.sample_weights(batch, config.weight))
     if config.group in batch.cells:
         cells = batch.cells[config.group]
         hashes = pd.util.hash_array(id_text(cells).to_numpy(zero_copy_only=False), categorize=False)
-        targets["groups"] = hashes[cells.codes]
+        labels = labels.but(groups=hashes[cells.codes])
     if config.position in batch.cells and positions:
         cells = batch.cells[config.position]
         numbers = pc.index_in(id_text(cells), pa.array(positions, pa.string())).fill_null(0)
-        targets["positions"] = numbers.to_numpy()[cells.codes]
-    return targets
-
-
-def true_weights(targets: Rows, config: Config) -> np.ndarray:
-    """Weights under which the rows stand for all traffic, also in a log with sampled negatives."""
-    return targets["weights"] * np.where(targets["labels"] > 0, 1, 1 / config.presampled_negatives)
+        labels = labels.but(positions=numbers.to_numpy()[cells.codes])
+    return labels

@@ -48,6 +48,10 @@ class Inputs:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
 
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
 
 @dataclasses.dataclass(frozen=True)
 class ClickLog:
@@ -99,11 +103,12 @@ class ClickLog:
 
     def after(self, rows: Block) -> "ClickLog":
         """With these rows to train on first, thinned as its own are."""
-        labels, random = rows.targets["labels"] > 0, np.random.default_rng(self.config.seed)
+        labels, random = rows.labels.clicks > 0, np.random.default_rng(self.config.seed)
         kept = split.with_fewer_negatives(labels | True, labels, self.config.negative_rate, random)
-        block, own = rows.take(np.flatnonzero(kept)), self.train
-        # Rows that came from files of their own were in no fold.
-        block.targets.setdefault("folds", random.integers(FOLDS, size=len(block), dtype=np.uint8))
+        block, own = rows.where(kept), self.train
+        if block.labels.folds is None:
+            folds = random.integers(FOLDS, size=len(block), dtype=np.uint8)
+            block = block.with_labels(block.labels.but(folds=folds))
 
         def train() -> Iterator[Block]:
             yield block
@@ -201,7 +206,7 @@ def _assembled(
     intake: Intake,
 ) -> ClickLog:
     spool, columns = partition.spool, inputs.columns
-    names = [column.name for column in columns]
+    names = inputs.names
 
     def read_other(source: Any) -> Spool:
         log = open_labelled(source, config, names)
@@ -210,21 +215,21 @@ def _assembled(
     how, valid_digests = partition.how, []
     if sources.valid is not None:
         other, random = read_other(sources.valid), np.random.default_rng(config.seed)
-        chosen = split.at_most(other.labels | True, config.validation_rows, random)
+        chosen = split.at_most(other.clicked | True, config.validation_rows, random)
         rows = f"{other.name}: the validation rows"
-        split.require_both_classes(other.labels[chosen], rows, "Give more rows.")
+        split.require_both_classes(other.clicked[chosen], rows, "Give more rows.")
         valid, valid_digests = other.gather(columns, chosen), other.digests
         spool.positions = other.positions
         how = other.name if chosen.all() else f"drawn from the {len(chosen):,} of {other.name}"
     elif sources.hold_out:
-        valid = spool.gather(columns, partition.held_out, **partition.targets("held_out"))
+        valid = spool.gather(columns, partition.held_out, **partition.labels_for("held_out"))
     else:
         valid = partition.sample
     overview = partition.overview
     return ClickLog(
         config=config,
         inputs=inputs,
-        train=lambda: spool.blocks(columns, partition.training, **partition.targets("training")),
+        train=lambda: spool.blocks(columns, partition.training, **partition.labels_for("training")),
         train_rows=int(partition.training.sum()),
         sample=partition.sample,
         thinned=lambda: spool.blocks(columns, partition.thinned),

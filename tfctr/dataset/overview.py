@@ -1,14 +1,16 @@
 """A small, weighted sample of a whole log, and what it shows of each column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import msgspec
 import numpy as np
 
 from tfctr.columns import roles
 from tfctr.config import Config
 from tfctr.dataset import split
-from tfctr.dataset.blocks import Block, is_missing, true_weights
-from tfctr.dataset.history import ColumnSummary, Period
+from tfctr.dataset.blocks import Block, is_missing
+from tfctr.dataset.history import ColumnSummary, Day, Period
+from tfctr.dataset.rows import Labels
 from tfctr.dataset.spool import Spool
 from tfctr.schema import Column
 
@@ -16,29 +18,44 @@ from tfctr.schema import Column
 _ROWS_OF_A_CLASS = 15_000
 
 
-def take_overview(spool: Spool, columns: Sequence[Column], config: Config) -> Block:
-    """Rows whose weights stand for all traffic. Its targets also hold `rows` and `sources`."""
-    random, classes = np.random.default_rng(0), (~spool.labels, spool.labels)
+def take_overview(
+    spool: Spool, columns: Sequence[Column], config: Config
+) -> tuple[Block, np.ndarray]:
+    """Rows whose weights stand for all traffic, and their positions in the log."""
+    random, classes = np.random.default_rng(0), (~spool.clicked, spool.clicked)
     chosen = [split.at_most(own, _ROWS_OF_A_CLASS, random) for own in classes]
-    stands_for = np.array([own.sum() / few.sum() for own, few in zip(classes, chosen, strict=True)])
+    stands_for = np.array(
+        [own.sum() / max(few.sum(), 1) for own, few in zip(classes, chosen, strict=True)]
+    )
     rows = np.flatnonzero(chosen[0] | chosen[1])
     block = spool.gather(columns, chosen[0] | chosen[1])
-    weights = true_weights(block.targets, config) * stands_for[spool.labels[rows].astype(int)]
-    block.targets.update(weights=weights, rows=rows, sources=spool.source_numbers(rows))
-    return block
+    labels = block.labels.of_all_traffic(config)
+    weights = labels.weights * stands_for[spool.clicked[rows].astype(int)]
+    return block.with_labels(labels.but(weights=weights, sources=spool.source_numbers(rows))), rows
 
 
-def period_of(rows: Block, sources: list[str]) -> Period:
-    times = rows.targets.get("times", np.zeros(0))
-    times = times[np.isfinite(times)]
+def period_of(labels: Labels, sources: list[str]) -> Period:
+    times = np.zeros(0) if labels.times is None else labels.times[np.isfinite(labels.times)]
     # A stray timestamp must not make a day look like a year.
     ends = np.quantile(times, [0.005, 0.995], method="nearest").tolist() if len(times) else []
     return Period(sources, *ends)
 
 
+def first_day(
+    labels: Labels,
+    summaries: Mapping[str, ColumnSummary],
+    unseen: Mapping[str, float],
+    period: Period,
+) -> Day:
+    columns = {
+        n: msgspec.structs.replace(own, unseen=unseen.get(n)) for n, own in summaries.items()
+    }
+    return Day(period, len(labels), labels.click_count, labels.rate, columns)
+
+
 def summarize_columns(rows: Block, columns: Sequence[Column]) -> dict[str, ColumnSummary]:
-    labels, weights = rows.targets["labels"], rows.targets["weights"]
-    order = np.argsort(rows.targets.get("times", np.arange(len(rows))), kind="stable")
+    labels, weights, times = rows.labels.clicks, rows.labels.weights, rows.labels.times
+    order = slice(None) if times is None else np.argsort(times, kind="stable")
     summaries = {}
     for column in columns:
         codes, values = rows.codes[column.name], rows.values[column.name]

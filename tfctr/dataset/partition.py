@@ -8,7 +8,7 @@ import numpy as np
 from tfctr.columns.times import as_text
 from tfctr.config import Config
 from tfctr.dataset import split
-from tfctr.dataset.blocks import Block, read_targets
+from tfctr.dataset.blocks import Block, read_labels
 from tfctr.dataset.history import History
 from tfctr.dataset.overview import period_of, take_overview
 from tfctr.dataset.repeats import find_repeats
@@ -39,22 +39,23 @@ class Partition:
     ) -> None:
         self.spool, self._config = spool, config
         self.notes: list[str] = []
-        self._require_classes(spool.labels, holds_out)
-        self.overview = take_overview(spool, columns, config)
+        self._require_classes(spool.clicked, holds_out)
+        self.overview, self._overview_rows = take_overview(spool, columns, config)
         self._repeats = find_repeats(spool, columns, self.overview, config.seed)
         self.chance = self._repeats.chance
-        self._usable = np.ones(len(spool.labels), bool)
+        self._usable = np.ones(len(spool.clicked), bool)
         self._set_aside(self._repeats.copies, "that are copies of others")
 
         times = None
         if time_column:
             blocks = (Block.of(batch, [time_column]) for batch in spool.batches())
             times = np.concatenate([block.numbers(time_column.name) for block in blocks])
-            self.overview.targets["times"] = times[self.overview.targets["rows"]]
-        self.period, self.ends_low = period_of(self.overview, spool.digests), False
+            labels = self.overview.labels.but(times=times[self._overview_rows])
+            self.overview = self.overview.with_labels(labels)
+        self.period, self.ends_low = period_of(self.overview.labels, spool.digests), False
         if times is not None:
             self._set_late_rows_aside(times, history)
-        self._require_classes(spool.labels[self._usable], holds_out)
+        self._require_classes(spool.clicked[self._usable], holds_out)
 
         self.held_out, self.how = np.zeros_like(self._usable), ""
         self._weights: dict[str, np.ndarray] = {}
@@ -64,12 +65,14 @@ class Partition:
         rest, random = self._usable & ~self.held_out, np.random.default_rng(config.seed)
         if self._weights:
             rest = self._usable & (self._weights["training"] > 0)
-        self.training = split.with_fewer_negatives(rest, spool.labels, config.negative_rate, random)
+        self.training = split.with_fewer_negatives(
+            rest, spool.clicked, config.negative_rate, random
+        )
         self.thinned = rest & ~self.training
         sampled = split.at_most(self.training, config.search_rows, random)
-        self.sample = spool.gather(columns, sampled, **self.targets("training"))
+        self.sample = spool.gather(columns, sampled, **self.labels_for("training"))
 
-    def targets(self, side: Literal["training", "held_out"]) -> dict[str, np.ndarray]:
+    def labels_for(self, side: Literal["training", "held_out"]) -> dict[str, np.ndarray]:
         """For `Spool.blocks`. A row's click rates count the clicks of the other `folds` only."""
         weights = {"weights": self._weights[side]} if self._weights else {}
         return {"folds": (self._repeats.lots % FOLDS).astype(np.uint8), **weights}
@@ -81,19 +84,22 @@ class Partition:
     def _set_aside(self, mask: np.ndarray, why: str) -> None:
         if count := np.count_nonzero(mask & self._usable):
             self._usable &= ~mask
-            self.overview = self.overview.take(np.flatnonzero(~mask[self.overview.targets["rows"]]))
+            stays = ~mask[self._overview_rows]
+            self.overview, self._overview_rows = (
+                self.overview.where(stays),
+                self._overview_rows[stays],
+            )
             self.notes.append(f"Left out {count:,} rows {why}.")
 
     def _set_late_rows_aside(self, times: np.ndarray, history: History) -> None:
-        targets = self.overview.targets
-        start = split.late_from(targets["times"], targets["labels"], targets["weights"])
+        start = split.late_from(self.overview.labels)
         self.ends_low = bool(np.isfinite(start))
         if self.ends_low and not history.lasts(ENDS_LOW, self.period):
             why = f"from {as_text(start)} on, most of whose clicks seem not to have arrived"
             self._set_aside(times >= start, why)
 
     def _hold_out(self, times: np.ndarray | None, name: str) -> None:
-        usable, labels, lots = self._usable, self.spool.labels, self._repeats.lots
+        usable, labels, lots = self._usable, self.spool.clicked, self._repeats.lots
         size = split.validation_size(int(usable.sum()), self._config)
         self.how = "drawn at random"
         if times is not None:
@@ -119,7 +125,7 @@ class Partition:
     def _divide_impressions(self) -> bool:
         """Where weights are counts, holds out impressions as if each stood in a row of its own."""
         config, random = self._config, np.random.default_rng(self._config.seed)
-        weights = np.concatenate([read_targets(b, config)["weights"] for b in self.spool.batches()])
+        weights = np.concatenate([read_labels(b, config).weights for b in self.spool.batches()])
         if (weights % 1).any() or weights.max() > 2**53:
             return False
         may_validate = self._usable & (
@@ -128,7 +134,7 @@ class Partition:
         held = random.binomial(weights.astype(np.int64), config.validation_share) * may_validate
         held = held.astype(np.float32)
         if not all(
-            split.has_both_classes(self.spool.labels[w > 0]) for w in (held, weights - held)
+            split.has_both_classes(self.spool.clicked[w > 0]) for w in (held, weights - held)
         ):
             return False
         self._weights = {"training": weights - held, "held_out": held}
@@ -141,9 +147,7 @@ class Partition:
 
     def _recent_rate(self, held_out_share: float) -> float:
         """The click rate of the last day, or of three times the held-out rows if that is more."""
-        targets = self.overview.targets
-        times, weights = np.nan_to_num(targets["times"], nan=-np.inf), targets["weights"]
-        share = max(1 - 3 * held_out_share, 0)
-        start = np.quantile(times, share, weights=weights, method="inverted_cdf")
-        recent = times >= min(start, times.max() - split.DAY)
-        return float(np.average(targets["labels"][recent], weights=weights[recent]))
+        labels, share = self.overview.labels, max(1 - 3 * held_out_share, 0)
+        times = np.nan_to_num(labels.times, nan=-np.inf)  # type: ignore[arg-type]
+        start = np.quantile(times, share, weights=labels.weights, method="inverted_cdf")
+        return labels.take(np.flatnonzero(times >= min(start, times.max() - split.DAY))).rate

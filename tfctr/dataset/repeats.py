@@ -41,7 +41,7 @@ def find_repeats(spool: Spool, columns: Sequence[Column], sample: Block, seed: i
     coincidence = {column.name: roles.coincidence(sample.codes[column.name]) for column in columns}
     # A serial number would hide that two rows are otherwise the same.
     compared = [c for c in columns if coincidence[c.name] or not roles.could_be_id(c)] or columns
-    hashes, labels = _row_hashes(spool, compared, sample), spool.labels
+    hashes, labels = _row_hashes(spool, compared, sample), spool.clicked
     by_chance = float(np.prod([coincidence[column.name] for column in compared]))
     all_pairs = max(len(labels) * (len(labels) - 1), 1)
 
@@ -131,7 +131,7 @@ def _row_hashes(spool: Spool, columns: Sequence[Column], sample: Block) -> np.nd
     # Text with many values is slow to hash, so it only parts the rows that the rest leaves equal.
     slow = [c for c in columns if c.dtype == "string" and len(sample.values[c.name]) > 2000]
     quick = [column for column in columns if column not in slow]
-    hashes = np.zeros(len(spool.labels), np.uint64)
+    hashes = np.zeros(len(spool.clicked), np.uint64)
     if quick:
         hashes = np.concatenate([_hashes(Block.of(batch, quick)) for batch in spool.batches()])
     tied = np.zeros(len(hashes), bool)

@@ -1,27 +1,15 @@
 """Encoded rows on disk, read back in an order shuffled across the whole log."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tfctr.dataset.scratch import Scratch, Stored
-
-# Arrays with one entry for each row: `ids`, `values`, `labels`, `weights` and so on.
-Rows = dict[str, np.ndarray]
+from tfctr.dataset.rows import Rows, joined
+from tfctr.dataset.scratch import Scratch
 
 _WINDOW_ROWS = 131_072
 _FILLER_ROWS = 8192
-
-
-def take_rows(rows: Rows, chosen: np.ndarray | slice) -> Rows:
-    if isinstance(chosen, slice):
-        return {name: array[chosen] for name, array in rows.items()}
-    return {name: array.take(chosen, axis=0) for name, array in rows.items()}
-
-
-def join_rows(parts: Sequence[Rows]) -> Rows:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class RowStore:
@@ -33,19 +21,17 @@ class RowStore:
 
     def __init__(self, blocks: Iterable[Rows], seed: int, folder: str | None = None) -> None:
         self._scratch = Scratch(folder)
-        self._blocks: list[dict[str, Stored]] = []
+        # Each holds, in place of its arrays, where they lie.
+        self._blocks: list[Rows] = []
         self._seed = seed
         self.rows = 0
         self.total_weight = self.click_weight = 0.0
         random = np.random.default_rng(seed)
         for block in blocks:
-            # Only metrics use groups, and the rows of an earlier run may lack them.
-            block = {name: array for name, array in block.items() if name != "groups"}
-            block = take_rows(block, random.permutation(len(block["labels"])))
-            self._blocks.append({name: self._scratch.put(array) for name, array in block.items()})
-            self.rows += len(block["labels"])
-            self.total_weight += float(block["weights"].sum(dtype=np.float64))
-            self.click_weight += float(block["weights"][block["labels"] > 0].sum(dtype=np.float64))
+            self._blocks.append(block.take(random.permutation(len(block))).map(self._scratch.put))
+            self.rows += len(block)
+            self.total_weight += float(block.labels.weights.sum(dtype=np.float64))
+            self.click_weight += float(block.labels.click_weights.sum(dtype=np.float64))
 
     def __iter__(self) -> Iterator[Rows]:
         """The blocks, the same at every pass."""
@@ -55,18 +41,17 @@ class RowStore:
         """One epoch in pieces of these sizes. Any excess is filled with rows of weight 0."""
         windows = self._windows(epoch)
         waiting = next(windows)
-        filler = take_rows(waiting, np.arange(min(len(waiting["labels"]), _FILLER_ROWS)))
-        filler["weights"][:] = 0
+        filler = waiting.take(np.arange(min(len(waiting), _FILLER_ROWS)))
+        filler.labels.weights[:] = 0
         supply = itertools.chain(windows, itertools.repeat(filler))
         for size in sizes:
             parts = []
-            while size > len(waiting["labels"]):
+            while size > len(waiting):
                 parts.append(waiting)
-                size -= len(waiting["labels"])
+                size -= len(waiting)
                 waiting = next(supply)
-            parts.append(take_rows(waiting, slice(size)))
-            waiting = take_rows(waiting, slice(size, None))
-            yield join_rows(parts) if len(parts) > 1 else parts[0]
+            yield joined([*parts, waiting.take(slice(size))])
+            waiting = waiting.take(slice(size, None))
 
     def _windows(self, epoch: int) -> Iterator[Rows]:
         random = np.random.default_rng([self._seed, epoch])
@@ -74,12 +59,12 @@ class RowStore:
         orders = [random.permutation(count) for _ in self._blocks]
         for turn in zip(*orders, strict=True):
             pairs = zip(self._blocks, turn, strict=True)
-            window = join_rows([self._slice(block, part, count) for block, part in pairs])
+            window = joined([self._slice(block, part, count) for block, part in pairs])
             # Rebinding frees the unshuffled copy while the window is in use.
-            window = take_rows(window, random.permutation(len(window["labels"])))
+            window = window.take(random.permutation(len(window)))
             yield window
 
-    def _slice(self, block: dict[str, Stored], part: int, parts: int) -> Rows:
-        rows = block["labels"].shape[0]
+    def _slice(self, block: Rows, part: int, parts: int) -> Rows:
+        rows = block.ids.shape[0]
         start, stop = rows * part // parts, rows * (part + 1) // parts
-        return {name: self._scratch.get(stored, start, stop) for name, stored in block.items()}
+        return block.map(lambda stored: self._scratch.get(stored, start, stop))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfctr.config import Config
+from tfctr.dataset.rows import Labels
 from tfctr.errors import InputError
 from tfctr.significance import count_surprise
 
@@ -35,14 +36,18 @@ def latest_rows(among: np.ndarray, lots: np.ndarray, times: np.ndarray, size: in
     return mask | tied & (lots <= np.partition(lots[tied], last)[last])
 
 
-def late_from(times: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+def late_from(labels: Labels) -> float:
     """The time from which these rows plainly lack clicks that have yet to arrive, or infinity.
 
     That is an end with far fewer clicks than the rows before it, and than the same hours of the
     day before. An end of over a day or a quarter of the rows must have almost none.
     """
-    order = np.argsort(times)[: np.count_nonzero(~np.isnan(times))]
-    times, weights, clicks = times[order], weights[order], (weights * labels)[order]
+    times, weights, clicks = (
+        (timed := labels.in_time_order()[0]).times,
+        timed.weights,
+        timed.click_weights,
+    )
+    assert times is not None
     if not clicks.any():
         return np.inf
     shown, clicked = (np.concatenate([[0], np.cumsum(a, dtype=float)]) for a in (weights, clicks))

@@ -9,8 +9,7 @@ import pandas as pd
 
 from tfctr.columns.profile import Profile
 from tfctr.config import Config
-from tfctr.dataset.blocks import Block, id_text, read_targets
-from tfctr.dataset.rowstore import take_rows
+from tfctr.dataset.blocks import Block, id_text, read_labels
 from tfctr.dataset.scratch import Scratch
 from tfctr.errors import InputError
 from tfctr.io import Log
@@ -24,10 +23,10 @@ MAX_POSITIONS = 1000
 
 
 class Spool:
-    """Reads the named inputs and the targets, checking every label and weight on the way.
+    """Reads the named inputs and the labels, checking every label and weight on the way.
 
     Attributes:
-        labels: Whether each row was clicked.
+        clicked: Whether each row was clicked.
         positions: The values of the position column, after those that were passed in.
         sources: The digests of each file, or of the table, by its name.
     """
@@ -53,7 +52,7 @@ class Spool:
         wanted = list(dict.fromkeys([*names, *filter(None, others)]))
         with progress.bar(f"reading {Path(log.name).name}") as bar:
             for batch in prefetched(log.batches(wanted)):
-                labels.append(read_targets(batch, config)["labels"] > 0)
+                labels.append(read_labels(batch, config).clicks > 0)
                 for profile in profiles:
                     profile.update(batch)
                 self._note_positions(batch)
@@ -65,7 +64,7 @@ class Spool:
                         digest.update(cells.codes.tobytes())
                 self._stored.append(self._scratch.put_object(batch))
                 bar.update(len(batch))
-        self.labels = np.concatenate(labels)
+        self.clicked = np.concatenate(labels)
         self.sources = {str(file.path): file.digests for file in log.sources}
         self.sources = self.sources or {log.name: [digest.hexdigest()]}
         if log.blank_rows:
@@ -103,18 +102,20 @@ class Spool:
                 yield batch if chosen.all() else batch.take(np.flatnonzero(chosen))
 
     def blocks(
-        self, columns: Sequence[Column], mask: np.ndarray, **targets: np.ndarray
+        self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray
     ) -> Iterator[Block]:
-        """The rows under the mask. Further `targets` have one entry for each row of the log."""
-        more, start = {name: array[mask] for name, array in targets.items()}, 0
+        """The rows under the mask. `more` are arrays for their `Labels`, as long as the log."""
+        chosen, start = {name: array[mask] for name, array in more.items()}, 0
         for batch in self.batches(mask):
-            own = take_rows(more, slice(start, start + len(batch)))
+            own = {name: array[start : start + len(batch)] for name, array in chosen.items()}
             start += len(batch)
-            yield Block.of(batch, columns, read_targets(batch, self._config, self.positions) | own)
+            yield Block.of(
+                batch, columns, read_labels(batch, self._config, self.positions).but(**own)
+            )
 
-    def gather(self, columns: Sequence[Column], mask: np.ndarray, **targets: np.ndarray) -> Block:
+    def gather(self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray) -> Block:
         """Those rows, in memory."""
-        blocks = self.blocks(columns, mask, **targets)
+        blocks = self.blocks(columns, mask, **more)
         return Block.join([block.take(np.arange(len(block))) for block in blocks])
 
     def source_numbers(self, rows: np.ndarray) -> np.ndarray:

@@ -6,11 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr import metrics
-from tfctr.dataset.rowstore import Rows, take_rows
+from tfctr.dataset.rows import Labels, Rows
 from tfctr.layout import Layout
 from tfctr.models import FM, DeepFM
-from tfctr.trained import Fitted
+from tfctr.trained import TrainedModel
 
 _ROWS = 4096
 _SCORED_ROWS = 120_000
@@ -19,32 +18,32 @@ _PAIRS = 12
 _BINS = 100
 
 
-def score_bins(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, list]:
+def score_bins(labels: Labels, scores: np.ndarray) -> dict[str, list]:
     """Weight, clicks and predicted clicks in each hundredth of the rows, highest scores first."""
     order = np.argsort(-scores, kind="stable")
-    labels, scores, weights = labels[order], scores[order], weights[order]
+    clicks, scores, weights = labels.clicks[order], scores[order], labels.weights[order]
     bins = ((np.cumsum(weights) - weights / 2) * _BINS / weights.sum()).astype(int)
-    terms = {"weight": weights, "clicks": weights * labels, "predicted": weights * scores}
+    terms = {"weight": weights, "clicks": weights * clicks, "predicted": weights * scores}
     return {
         name: np.bincount(bins.clip(0, _BINS - 1), term, _BINS).round(4).tolist()
         for name, term in terms.items()
     }
 
 
-def field_importance(fitted: Fitted, valid: Rows) -> dict[str, float]:
+def field_importance(trained: TrainedModel, valid: Rows) -> dict[str, float]:
     """How much the log loss rises when a field's values are shuffled among the rows."""
-    layout = fitted.encoding.layout
+    layout = trained.features.layout
     names = [*layout.fields, *layout.dense]
     if len(names) > _MOST_FIELDS:
         return {}
     rows = _sample(valid, min(_ROWS, _SCORED_ROWS // len(names)))
 
-    def loss(changed: Rows) -> float:
-        return metrics.log_loss(rows["labels"], fitted.score_encoded(rows | changed))
+    def loss(**changed: np.ndarray) -> float:
+        return rows.labels.log_loss(trained.score_encoded(rows.but(**changed)))
 
-    plain, rises = loss({}), {}
+    plain, rises = loss(), {}
     for name in names:
-        ids, values = rows["ids"].copy(), rows["values"].copy()
+        ids, values = rows.ids.copy(), rows.values.copy()
         if name in layout.dense:
             numbers = values[:, layout.scaled_slots + layout.dense.index(name)]
         else:
@@ -52,7 +51,7 @@ def field_importance(fitted: Fitted, valid: Rows) -> dict[str, float]:
             ids[:, slots] = np.roll(ids[:, slots], 1, axis=0)
             numbers = values[:, : layout.scaled_slots][:, slots]
         numbers[:] = np.roll(numbers, 1, axis=0)
-        rises[name] = loss({"ids": ids, "values": values}) - plain
+        rises[name] = loss(ids=ids, values=values) - plain
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
 
 
@@ -61,7 +60,7 @@ def field_pairs(model: keras.Model, layout: Layout, valid: Rows) -> list[dict[st
     if not isinstance(model, FM | DeepFM) or len(layout.fields) > _MOST_FIELDS:
         return []
     rows = _sample(valid, min(_ROWS, _SCORED_ROWS // max(len(layout.fields), 1) // 2))
-    _, vectors = model.embedding({name: tf.constant(rows[name]) for name in ("ids", "values")})
+    _, vectors = model.embedding(tf.nest.map_structure(tf.constant, rows.inputs))
     # Centred vectors leave out what one field of the pair explains alone.
     centred = vectors.numpy() - vectors.numpy().mean(axis=0)
     spread = (centred @ centred.transpose(0, 2, 1)).std(axis=0)
@@ -74,4 +73,4 @@ def field_pairs(model: keras.Model, layout: Layout, valid: Rows) -> list[dict[st
 
 
 def _sample(rows: Rows, size: int) -> Rows:
-    return take_rows(rows, np.random.default_rng(0).permutation(len(rows["labels"]))[:size])
+    return rows.take(np.random.default_rng(0).permutation(len(rows))[:size])

@@ -6,15 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tfctr import metrics
 from tfctr.columns.times import as_text
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import LASTING_SECONDS, ColumnSummary, Day, History, Period
-from tfctr.dataset.overview import period_of, summarize_columns
-from tfctr.dataset.rowstore import take_rows
-from tfctr.evaluation.measuring import unseen_shares
+from tfctr.dataset.overview import first_day, period_of, summarize_columns
+from tfctr.dataset.rows import Labels
 from tfctr.significance import auc_error, count_surprise, share_error
-from tfctr.trained import Fitted
+from tfctr.trained import TrainedModel
 
 MORE_CLICKS, FEWER_CLICKS = "more clicks", "fewer clicks"
 # How far one run may move the level of the predictions, until the change has lasted.
@@ -58,22 +56,26 @@ class Review:
 
 
 def review_day(
-    rows: Block, sources: list[str], earlier: Fitted, history: History, more: Sequence[Finding] = ()
+    rows: Block,
+    sources: list[str],
+    earlier: TrainedModel,
+    history: History,
+    more: Sequence[Finding] = (),
 ) -> Review:
     """Reviews a weighted sample of a log. `more` is what was found by other means."""
-    period, past = period_of(rows, sources), history.learned_days
+    period, past = period_of(rows.labels, sources), history.learned_days
     day, findings = _examine(rows, period, earlier, past)
     findings += more
     day.findings = history.streaks([finding.name for finding in findings], period)
     lasted = {name for name in day.findings if history.lasts(name, period)}
     if findings and _covers_several_days(period, past[-1].period):
-        thirds = np.array_split(np.argsort(rows.targets["times"], kind="stable"), 3)
+        thirds = np.array_split(rows.labels.in_time_order()[1], 3)
         found = (_examine(rows.take(third), period, earlier, past)[1] for third in thirds)
         lasted |= set.intersection(*({finding.name for finding in own} for own in found))
     lasting = [finding for finding in findings if finding.may_last and finding.name in lasted]
     review = Review(day, [finding for finding in findings if finding not in lasting], lasting)
     if review.level_has_shifted:
-        day.level = _mean(rows.targets["labels"], rows)
+        day.level = rows.labels.rate
     return review
 
 
@@ -92,40 +94,31 @@ def _covers_several_days(period: Period, before: Period) -> bool:
 
 
 def _examine(
-    rows: Block, period: Period, earlier: Fitted, past: Sequence[Day]
+    rows: Block, period: Period, earlier: TrainedModel, past: Sequence[Day]
 ) -> tuple[Day, list[Finding]]:
-    labels, encoded = rows.targets["labels"], earlier.encoding.encode(rows)
-    scores = earlier.score_encoded(encoded)
-    columns = summarize_columns(rows, earlier.encoding.columns)
-    for name, share in unseen_shares(earlier.encoding, rows, encoded).items():
-        columns[name].unseen = share
-    rate, predicted, usual = _mean(labels, rows), _mean(scores, rows), past[-1].level
-    auc = metrics.auc(labels, scores, rows.targets["weights"])
-    level = nearest_expected(rate, predicted, usual, LEVEL_STEP)
-    day = Day(
-        period, len(rows), int(labels.sum()), level, columns, None if math.isnan(auc) else auc
-    )
+    labels, encoded = rows.labels, earlier.features.encode(rows)
+    scores, masks = earlier.score_encoded(encoded), earlier.features.unseen(rows, encoded)
+    unseen = {name: labels.mean(mask) for name, mask in masks.items()}
+    day = first_day(labels, summarize_columns(rows, earlier.features.columns), unseen, period)
+    predicted, usual, auc = labels.mean(scores), past[-1].level, labels.auc(scores)
+    day.level = nearest_expected(labels.rate, predicted, usual, LEVEL_STEP)
+    day.forecast_auc = None if math.isnan(auc) else auc
     findings = [
         finding
-        for name in columns
+        for name in day.columns
         if (known := [d for d in past if name in d.columns])
         for finding in _column_findings(name, day, known)
     ]
-    findings += _level_findings(rows, predicted, usual)
-    findings += _stretch_findings(rows, scores)
+    findings += _level_findings(labels, predicted, usual)
+    findings += _stretch_findings(labels, scores)
     findings += _ranking_findings(day, past, earlier.record.metrics["valid"])
     return day, findings
 
 
-def _mean(values: np.ndarray, rows: Block) -> float:
-    weights = rows.targets["weights"]
-    return float(weights @ values / max(weights.sum(), 1e-30))
-
-
-def _level_findings(rows: Block, predicted: float, usual: float) -> Iterator[Finding]:
-    weights, rate = rows.targets["weights"], _mean(rows.targets["labels"], rows)
-    expected, total = nearest_expected(rate, predicted, usual), weights.sum()
-    surprise = abs(count_surprise(rate * total, expected * total, weights * rows.targets["labels"]))
+def _level_findings(labels: Labels, predicted: float, usual: float) -> Iterator[Finding]:
+    rate, total = labels.rate, labels.weights.sum()
+    expected = nearest_expected(rate, predicted, usual)
+    surprise = abs(count_surprise(rate * total, expected * total, labels.click_weights))
     if rate == nearest_expected(rate, predicted, usual, LEVEL_STEP) or surprise < 2:
         return
     name = MORE_CLICKS if rate > expected else FEWER_CLICKS
@@ -140,16 +133,13 @@ def _level_findings(rows: Block, predicted: float, usual: float) -> Iterator[Fin
     )
 
 
-def _stretch_findings(rows: Block, scores: np.ndarray) -> Iterator[Finding]:
+def _stretch_findings(labels: Labels, scores: np.ndarray) -> Iterator[Finding]:
     """Compares each stretch of time with the rest of the rows."""
-    if "times" not in rows.targets:
+    timed, order = labels.in_time_order()
+    times, weights, clicks = timed.times, timed.weights, timed.click_weights
+    if times is None or not clicks.any():
         return
-    order = np.argsort(rows.targets["times"])[: np.isfinite(rows.targets["times"]).sum()]
-    part = take_rows(rows.targets | {"scores": scores}, order)
-    times, weights, clicks = part["times"], part["weights"], part["weights"] * part["labels"]
-    if not clicks.any():
-        return
-    sums = np.pad(np.cumsum([clicks, weights * part["scores"], weights], axis=1), [(0, 0), (1, 0)])
+    sums = np.pad(np.cumsum([clicks, weights * scores[order], weights], axis=1), [(0, 0), (1, 0)])
     marks = np.searchsorted(sums[2], sums[2, -1] * np.arange(_STRETCHES) / _STRETCHES)
     edges = np.unique([*np.searchsorted(times, times[marks.clip(0, len(times) - 1)]), len(times)])
     starts, stops = (edges[side] for side in np.triu_indices(len(edges), 1))

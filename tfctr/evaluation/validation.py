@@ -1,45 +1,39 @@
 """Judges logits on the validation rows, as they would be served: calibrated."""
 
-import dataclasses
-
 import numpy as np
 
-from tfctr import metrics
-from tfctr.calibration import Calibration, has_enough_clicks
+from tfctr.calibration import Calibration
 from tfctr.config import Config
-from tfctr.dataset.blocks import true_weights
-from tfctr.dataset.rowstore import Rows
+from tfctr.dataset.rows import Labels
 
 
 def calibrate(
-    logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config
+    logits: np.ndarray, position_biases: np.ndarray, labels: Labels, config: Config
 ) -> tuple[Calibration, Calibration]:
     """Calibrations of the logits plus each row's position bias, and of the logits alone.
 
     The second is served: it holds the position fixed where predicted clicks match observed ones.
     """
-    labels, weights = targets["labels"], true_weights(targets, config)
+    labels, shown = labels.of_all_traffic(config), labels.placed(logits, position_biases)
     placed = Calibration(offset=float(np.log(config.negative_rate * config.presampled_negatives)))
-    shown = _with_positions(logits, position_biases, targets)
-    if config.calibrate and has_enough_clicks(labels[weights > 0]):
-        placed = placed.refitted(shown, labels, weights)
+    if config.calibrate and labels.has_enough_clicks:
+        placed = placed.refitted(shown, labels.clicks, labels.weights)
     if not len(position_biases) or not len(labels):
         return placed, placed
-    return placed, placed.refitted(logits, placed(shown), weights, scale=False)
+    return placed, placed.refitted(logits, placed(shown), labels.weights, scale=False)
 
 
 def steady_level(
-    logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config, recent: float
+    logits: np.ndarray, position_biases: np.ndarray, labels: Labels, config: Config, recent: float
 ) -> float:
     """The click rate to predict for a log's latest rows: the middle one of three opinions.
 
     Their own rate is wrong where clicks are late or few. The uncalibrated model's is wrong where
     it has overfitted. The `recent` rate is wrong where the mix of traffic has changed.
     """
-    weights = true_weights(targets, config)
-    raw = calibrate(logits, position_biases, targets, config.updated(calibrate=False))[1]
-    own, modelled = (np.average(v, weights=weights) for v in (targets["labels"], raw(logits)))
-    return float(np.median([own, modelled, recent]))
+    raw = calibrate(logits, position_biases, labels, config.updated(calibrate=False))[1]
+    labels = labels.of_all_traffic(config)
+    return float(np.median([labels.rate, labels.mean(raw(logits)), recent]))
 
 
 def half_of(row_hashes: np.ndarray) -> np.ndarray:
@@ -47,26 +41,10 @@ def half_of(row_hashes: np.ndarray) -> np.ndarray:
     return (row_hashes >> np.uint64(63)).astype(np.intp)
 
 
-def _with_positions(logits: np.ndarray, position_biases: np.ndarray, targets: Rows) -> np.ndarray:
-    return logits + position_biases[targets["positions"]] if len(position_biases) else logits
-
-
-@dataclasses.dataclass(frozen=True)
-class Verdict:
-    log_loss: float
-    auc: float
-
-    def cost(self, config: Config) -> float:
-        """What training lowers."""
-        return -self.auc if config.monitor == "auc" else self.log_loss
-
-
 def judge(
-    logits: np.ndarray, position_biases: np.ndarray, targets: Rows, config: Config
-) -> Verdict:
-    placed, _ = calibrate(logits, position_biases, targets, config)
-    shown = _with_positions(logits, position_biases, targets)
-    labels, weights = targets["labels"], true_weights(targets, config)
-    return Verdict(
-        metrics.log_loss(labels, placed(shown), weights), metrics.auc(labels, shown, weights)
-    )
+    logits: np.ndarray, position_biases: np.ndarray, labels: Labels, config: Config
+) -> tuple[float, float]:
+    """The log loss and the AUC."""
+    placed, _ = calibrate(logits, position_biases, labels, config)
+    labels, shown = labels.of_all_traffic(config), labels.placed(logits, position_biases)
+    return labels.log_loss(placed(shown)), labels.auc(shown)

@@ -7,18 +7,19 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.config import Config, read_settings
-from tfctr.dataset.blocks import Block, read_targets
-from tfctr.dataset.clicklog import Sources, open_labelled, read_new_log
-from tfctr.dataset.rowstore import Rows, RowStore, join_rows
+from tfctr.dataset.blocks import Block, read_labels
+from tfctr.dataset.clicklog import Inputs, Sources, open_labelled, read_new_log
+from tfctr.dataset.rows import NO_LABELS, Rows, joined
+from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
 from tfctr.errors import InputError
+from tfctr.features import fitting
 from tfctr.features.census import hashes_of, take_census
-from tfctr.features.encoding import Encoding
-from tfctr.features.fitting import PLAIN_FEATURES, encode_and_name, fit_columns
-from tfctr.features.pairs import add_pairs, without_own_clicks
+from tfctr.features.fitted import Features
 from tfctr.layout import Layout
 from tfctr.locations import local_path
 from tfctr.progress import Progress
+from tfctr.recipe import recipe_for
 from tfctr.schema import Column
 
 
@@ -39,41 +40,44 @@ class FeatureEncoder:
         model.fit(encoder.dataset(frame, batch_size=4096))
     """
 
-    def __init__(self, encoding: Encoding, config: Config, seen: SeenRows | None = None) -> None:
+    def __init__(self, features: Features, config: Config, seen: SeenRows | None = None) -> None:
         self._seen = seen
-        self.encoding = encoding
+        self.features = features
         self.config = config
 
     @classmethod
     def from_data(cls, data: Any, **settings: Any) -> "FeatureEncoder":
         """Fits to all rows of a table or of files. It takes `tfctr.fit`'s column settings."""
-        config = Config().updated(**settings).filled(PLAIN_FEATURES)
+        config = Config().updated(**settings)
         if config.rates:
             raise InputError("Click-rate fields need out-of-fold rows. Train with tfctr.fit.")
         log = read_new_log(Sources(data, hold_out=False), config, Progress(verbose=False))
-        census = take_census(log.train(), log.train_rows, log.columns, log.config, {})
-        encoding = fit_columns(log.columns, census, log.sample, log.config)
-        store = RowStore(encode_and_name(encoding, log.train()), config.seed, config.cache_dir)
-        return cls(add_pairs(encoding, store, log.config)[0], log.config)
+        recipe = recipe_for(log.config, log.train_rows)
+        draft = fitting.draft_features(log.columns, log.sample, recipe)
+        census = take_census(log.train(), log.train_rows, draft, recipe)
+        features = fitting.fit_columns(draft, census, recipe)
+        store = RowStore(
+            fitting.encode_and_name(features, log.train()), config.seed, config.cache_dir
+        )
+        return cls(fitting.fit_derived(features, draft, store, recipe)[0], log.config)
 
     @property
     def layout(self) -> Layout:
-        return self.encoding.layout
+        return self.features.layout
 
     @property
     def columns(self) -> list[Column]:
-        return self.encoding.columns
+        return self.features.columns
 
     @property
-    def time_column(self) -> Column | None:
-        """What orders rows for a split."""
+    def inputs(self) -> Inputs:
         times = [column for column in self.columns if column.kind == "time"]
-        named = [column for column in times if column.name == self.config.time]
-        return (named or times)[0] if len(named or times) == 1 else None
+        times = [column for column in times if column.name == self.config.time] or times
+        return Inputs(self.columns, times[0] if len(times) == 1 else None)
 
     def encode(self, data: Any) -> dict[str, np.ndarray]:
         """The inputs for these rows, in order, as NumPy arrays. No label is needed."""
-        return self._rows(data, labelled=False)
+        return self._rows(data, labelled=False).inputs
 
     def dataset(self, data: Any, batch_size: int = 4096, shuffle: bool = True) -> tf.data.Dataset:
         """Batches of `(inputs, labels)`, with weights too if the settings name that column.
@@ -82,17 +86,14 @@ class FeatureEncoder:
         click rates have counted a row, it gets them without its own click.
         """
         rows = self._rows(data, labelled=True)
-        if "counted" in rows:
-            rows["ids"] = without_own_clicks(self.encoding, rows, rows.pop("counted"))
-        count = len(rows["labels"])
+        count, weights = len(rows), [rows.labels.weights] if self.config.weight else []
         with tf.device("CPU"):
-            tensors = {name: tf.constant(array) for name, array in rows.items()}
+            tensors = tf.nest.map_structure(
+                tf.constant, (rows.inputs, rows.labels.clicks[:, None], *weights)
+            )
 
         def batch(chosen: tf.Tensor) -> tuple[Any, ...]:
-            part = {name: tf.gather(tensor, chosen) for name, tensor in tensors.items()}
-            inputs = {"ids": part["ids"], "values": part["values"]}
-            weights = (part["weights"],) if self.config.weight else ()
-            return inputs, part["labels"][:, None], *weights
+            return tf.nest.map_structure(lambda tensor: tf.gather(tensor, chosen), tensors)
 
         def epoch(seed: tf.Tensor) -> tf.data.Dataset:
             order = tf.range(count)
@@ -110,16 +111,23 @@ class FeatureEncoder:
         log = open_labelled(data, self.config, names)
         if labelled:
             names += filter(None, [self.config.label, self.config.weight])
-        parts = []
+        parts, learned = [], []
         for batch in log.batches(names):
-            targets = read_targets(batch, self.config) if labelled else None
-            block = Block.of(batch, self.columns, targets)
-            parts.append(self.encoding.encode(block))
-            if labelled and self.config.rates and self._seen:
-                parts[-1]["counted"] = self._seen.holds(hashes_of(block, self.columns))
+            block = Block.of(
+                batch, self.columns, read_labels(batch, self.config) if labelled else NO_LABELS
+            )
+            parts.append(self.features.encode(block))
+            if labelled and self.features.derived and self._seen:
+                learned.append(self._seen.holds(hashes_of(block, self.columns)))
         if not parts:
             raise InputError(f"{log.name} has no rows to encode.")
-        return join_rows(parts)
+        rows = joined(parts)
+        if learned and len(own := np.flatnonzero(np.concatenate(learned))):
+            rows = rows.but(ids=rows.ids.copy())
+            for field in self.features.derived:
+                ids = field.without_own_labels(self.features, rows.take(own))
+                self.features.ids_of(field.name, rows)[own] = ids
+        return rows
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a few files there. It replaces an earlier encoder's, and no others."""
@@ -127,9 +135,9 @@ class FeatureEncoder:
         for name in ("config.toml", "fields.json", "names.parquet"):
             if (path / name).exists() and not (path / "vocabularies.npz").exists():
                 raise InputError(f"Saving would overwrite {path / name}. Name another folder.")
-        self.encoding.save(path)
+        self.features.save(path)
         (path / "config.toml").write_text(self.config.to_toml(), encoding="utf-8")
-        if self._seen and self.config.rates:
+        if self._seen and self.features.derived:
             self._seen.save(path)
 
     @classmethod
@@ -137,4 +145,4 @@ class FeatureEncoder:
         path = local_path(folder)
         settings = read_settings(path / "config.toml")
         seen = SeenRows.load(path) if (path / "seen.npz").exists() else None
-        return cls(Encoding.load(path), Config().updated(**settings), seen)
+        return cls(Features.load(path), Config().updated(**settings), seen)

@@ -1,24 +1,24 @@
-"""Fits an encoder to training rows, or lets a fitted one follow a new day's ids."""
+"""Fits features to training rows, or lets fitted ones follow a new day's ids.
+
+The columns' own fields come first. The derived ones are then fitted to the encoded rows.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.config import Config
 from tfctr.dataset.blocks import Block, Values
-from tfctr.dataset.counting import Counts
-from tfctr.dataset.rowstore import Rows
-from tfctr.features import keys as id_ops
-from tfctr.features.census import LIST_KINDS, Census
-from tfctr.features.encoding import Encoding
-from tfctr.features.fields import PAIRED, Field, in_input_order
-from tfctr.features.graph import id_form, lookup_keys
-from tfctr.features.numeric import numeric_fields, time_fields
+from tfctr.dataset.counting import Counts, KeyCounter, most_frequent
+from tfctr.dataset.rows import Rows
+from tfctr.dataset.rowstore import RowStore
+from tfctr.dataset.scratch import Scratch
+from tfctr.features.census import Census
+from tfctr.features.field import Draft, Field
+from tfctr.features.fitted import KINDS, Features
 from tfctr.features.vocabulary import (
     WAITING,
     RowAllocator,
@@ -26,132 +26,181 @@ from tfctr.features.vocabulary import (
     due_for_rows,
     with_bounded_waiting,
 )
-from tfctr.layers.sparse import take
+from tfctr.recipe import Recipe
 from tfctr.schema import Column
 
-PLAIN_FEATURES = {"min_count": 2, "numeric_encoding": "bucket", "buckets": 16, "day_field": False}
+
+def draft_features(columns: Sequence[Column], sample: Block, recipe: Recipe) -> Features:
+    """The fields that the sample calls for. They have no rows of the table yet."""
+    draft = Draft(columns, sample, recipe)
+    for kind in KINDS:
+        for field in kind.fit(draft):
+            draft.fields.append(field)
+    return Features(list(columns), draft.fields, {}, 0)
 
 
-def fit_columns(
-    columns: Sequence[Column], census: Census, sample: Block, config: Config
-) -> Encoding:
-    """The fields of single columns. Numbers are fitted to the sample, ids to the census."""
-    config = config.filled(PLAIN_FEATURES)
-    assert config.numeric_encoding and config.buckets
-    fields: list[Field] = []
-    taken = [column.name for column in columns]
-    for column in sorted(columns, key=id_form):
-        name, rows = column.name, config.hash.get(column.name, 1)
-        if column.kind == "categorical":
-            fields.append(Field(name, "id", (name,), rows=rows))
-        elif column.kind in LIST_KINDS:
-            width, scale = census.widths[name], census.scales[name]
-            fields.append(Field(name, "list", (name,), rows=rows, width=width, scale=scale))
-        elif column.kind == "time":
-            fields += time_fields(name, sample.numbers(name), bool(config.day_field), taken)
-        else:
-            numbers = sample.numbers(name)
-            fields += numeric_fields(name, numbers, config.numeric_encoding, config.buckets, taken)
-    empty = Encoding(list(columns), [], {}, 0)
-    return admit_ids(empty, in_input_order(fields), census.counts, RowAllocator(), config)
+def fit_columns(draft: Features, census: Census, recipe: Recipe) -> Features:
+    fields = [field.sized(census.extents.get(field.name, ())) for field in draft.of_columns]  # type: ignore[arg-type]
+    return _admit(Features(draft.columns, [], {}, 0), fields, census.counts, RowAllocator(), recipe)
 
 
 def follow_columns(
-    earlier: Encoding, census: Census, allocator: RowAllocator, config: Config
-) -> Encoding:
-    """The next generation of the single columns' fields: stale ids leave and new ones enter."""
-    fields = [field for field in earlier.fields if field.encoding not in PAIRED]
-    vocabularies = {name: earlier.vocabularies[name] for name in census.counts}
+    earlier: Features, census: Census, allocator: RowAllocator, recipe: Recipe
+) -> Features:
+    """The next generation of the columns' own fields: stale ids leave and new ones enter."""
+    fields = earlier.of_columns
     kept = dataclasses.replace(
-        earlier, fields=fields, vocabularies=vocabularies, generation=earlier.generation + 1
+        earlier,
+        fields=fields,
+        vocabularies=_followed(fields, earlier, allocator),
+        generation=earlier.generation + 1,
     )
-    grown = admit_ids(kept, [], census.counts, allocator, config)
+    grown = _admit(kept, [], census.counts, allocator, recipe)
     stale = pc.is_in(grown.names["row"], pa.array(allocator.freed))
     return dataclasses.replace(grown, names=grown.names.filter(pc.invert(stale)))
 
 
-def admit_ids(
-    encoding: Encoding,
+def fit_derived(
+    features: Features, draft: Features, store: RowStore, recipe: Recipe
+) -> tuple[Features, Iterable[Rows]]:
+    """Adds the draft's derived fields. Also returns the training rows with them."""
+    return _derive(features, draft.derived, store, features.allocator(), recipe)
+
+
+def follow_derived(
+    features: Features, earlier: Features, store: RowStore, allocator: RowAllocator, recipe: Recipe
+) -> tuple[Features, Iterable[Rows]]:
+    """Takes over the earlier generation's derived fields, and adds the new rows to them."""
+    inherited = dataclasses.replace(
+        features,
+        fields=[*features.fields, *earlier.derived],
+        vocabularies=features.vocabularies | _followed(earlier.derived, earlier, allocator),
+    )
+    return _derive(inherited, [], store, allocator, recipe)
+
+
+def relearned(
+    features: Features, store: RowStore, recipe: Recipe
+) -> tuple[Features, Iterable[Rows]]:
+    """The same layout, knowing the labels of the store's rows alone. Also returns those rows."""
+    blank = {
+        field.vocabulary: field.without_labels(features.vocabularies[field.vocabulary])
+        for field in features.derived
+    }
+    return _learn(
+        dataclasses.replace(features, vocabularies=features.vocabularies | blank), store, recipe
+    )
+
+
+def _followed(
+    fields: Sequence[Field], earlier: Features, allocator: RowAllocator
+) -> dict[str, Vocabulary]:
+    owners = {field.vocabulary: field for field in fields if field.vocabulary}
+    return {n: field.follow(earlier.vocabularies[n], allocator) for n, field in owners.items()}
+
+
+def _derive(
+    features: Features,
+    new: Sequence[Field],
+    store: RowStore,
+    allocator: RowAllocator,
+    recipe: Recipe,
+) -> tuple[Features, Iterable[Rows]]:
+    fields = [*features.derived, *new]
+    if not fields:
+        return features, store
+    scratch = Scratch(recipe.cache_dir)
+    counters: dict[str, KeyCounter] = {}
+    for rows in store:
+        for field in fields:
+            if (keys := field.wanted_keys(features, rows)) is not None:
+                counter = counters.setdefault(field.vocabulary, KeyCounter(scratch))
+                counter.add(keys, np.ones(len(keys), np.int64))
+    known = {name: vocabulary.keys for name, vocabulary in features.vocabularies.items()}
+    counts = most_frequent(counters, recipe.max_ids, known)
+    return _learn(_admit(features, new, counts, allocator, recipe), store, recipe)
+
+
+def _learn(features: Features, store: RowStore, recipe: Recipe) -> tuple[Features, Iterable[Rows]]:
+    rewrites = {field.name: field.learn(features, store, recipe) for field in features.derived}
+
+    def training_rows(rows: Rows) -> Rows:
+        rows = features.with_derived(rows)
+        for name, rewrite in rewrites.items():
+            if rewrite:
+                features.ids_of(name, rows)[:] = rewrite(rows)
+        return rows
+
+    return features, map(training_rows, store) if rewrites else store
+
+
+def _admit(
+    features: Features,
     new_fields: Sequence[Field],
     counts: Mapping[str, Counts],
     allocator: RowAllocator,
-    config: Config,
-) -> Encoding:
-    """Adds the fields, and brings the vocabularies that were counted up to date."""
-    assert config.min_count
+    recipe: Recipe,
+) -> Features:
+    """Gives the new fields their rows, and brings the vocabularies that were counted up to date."""
     counted = {}
     for name, today in counts.items():
-        vocabulary = encoding.vocabularies.get(name, Vocabulary.empty())
-        vocabulary = vocabulary.counted(today, encoding.generation)
-        stale = vocabulary.last_seen <= encoding.generation - config.evict_after
+        vocabulary = features.vocabularies.get(name, Vocabulary.empty())
+        vocabulary = vocabulary.counted(today, features.generation)
+        stale = vocabulary.last_seen <= features.generation - recipe.evict_after
         allocator.release(vocabulary.rows[stale & (vocabulary.rows != WAITING)])
         counted[name] = vocabulary.where(~stale) if stale.any() else vocabulary
-    others = {name: v for name, v in encoding.vocabularies.items() if name not in counted}
-    room = config.max_ids - sum(vocabulary.size for vocabulary in others.values())
-    due = due_for_rows(counted, config.min_count, room)
+    others = {name: v for name, v in features.vocabularies.items() if name not in counted}
+    room = recipe.max_ids - sum(vocabulary.size for vocabulary in others.values())
+    due = due_for_rows(counted, recipe.min_count, room)
 
-    fields = list(encoding.fields)
+    fields = list(features.fields)
+    owners = {field.vocabulary: field for field in fields if field.vocabulary}
     for field in new_fields:
-        rows = field.rows
-        # A pair's key changes as its ids are admitted, so a cross has one shared row.
-        if field.name in counted and field.encoding != "cross":
+        if owner := owners.get(field.vocabulary):
+            fields.append(field.but(first_row=owner.first_row, rows=owner.rows))
+            continue
+        if field.vocabulary in counted:
             # Ids that the cap turns away share hashed rows, at most a tenth as many as the cap.
-            frequent = np.count_nonzero(counted[field.name].counts >= config.min_count)
-            most = config.max_ids // (10 * len(counted))
-            rows = max(min(int(frequent - len(due[field.name])) // 4, most), 1)
-        fields.append(msgspec.structs.replace(field, first_row=allocator.block(rows), rows=rows))
-    for field in fields:
-        if field.name in counted:
-            vocabulary, entering = counted[field.name], due[field.name]
-            shared = field.first_row + lookup_keys(field, vocabulary.keys[entering]) % field.rows
-            vocabulary.rows[entering] = allocator.succeed(shared)
+            frequent = np.count_nonzero(counted[field.vocabulary].counts >= recipe.min_count)
+            turned_away, most = int(frequent) - len(due[field.vocabulary]), recipe.max_ids // 10
+            field = field.with_overflow(max(min(turned_away // 4, most // len(counted)), 1))
+        fields.append(field.but(first_row=allocator.block(field.rows)))
+        owners |= {field.vocabulary: fields[-1]} if field.vocabulary else {}
+    for name, vocabulary in counted.items():
+        field, entering = owners[name], due[name]
+        shared = field.first_row + field.lookup_keys(vocabulary.keys[entering]) % field.rows
+        vocabulary.rows[entering] = allocator.succeed(shared)
     return dataclasses.replace(
-        encoding,
+        features,
         fields=fields,
-        vocabularies=others | with_bounded_waiting(counted, config.max_ids // 2),
+        vocabularies=others | with_bounded_waiting(counted, recipe.max_ids // 2),
         table_rows=allocator.table_rows,
     )
 
 
-def encode_and_name(encoding: Encoding, blocks: Iterable[Block]) -> Iterator[Rows]:
-    """Encodes training rows, and notes in `encoding.names` the value behind each new row."""
-    unnamed = np.zeros(encoding.layout.table_rows, bool)
-    for vocabulary in encoding.vocabularies.values():
+def encode_and_name(features: Features, blocks: Iterable[Block]) -> Iterator[Rows]:
+    """Encodes training rows, and notes in `features.names` the value behind each new row."""
+    unnamed = np.zeros(features.layout.table_rows, bool)
+    for vocabulary in features.vocabularies.values():
         unnamed[vocabulary.admitted().rows] = True
-    unnamed[encoding.names["row"].to_numpy()] = False
-    columns = {column.name: column for column in encoding.columns}
-    names = [encoding.names]
-    for block, rows in encoding.encode_each(blocks):
-        for field in encoding.fields:
-            if field.name not in encoding.vocabularies:
-                continue
-            ids = rows["ids"][:, encoding.layout.slots_of(field.name)]
+    unnamed[features.names["row"].to_numpy()] = False
+    names, fields = [features.names], [field for field in features.fields if field.vocabulary]
+    for block, rows in features.encode_each(blocks):
+        for field in fields:
+            ids, column = rows.ids[:, features.layout.slots_of(field.name)], features.column(field)
             row_of, slot_of = np.nonzero(unnamed.take(ids))
-            if not len(row_of):
-                continue
-            new = ids[row_of, slot_of]
-            first = np.flatnonzero(~pd.Index(new).duplicated())
-            found, codes = new[first], block.codes[field.name][row_of[first]]
-            unnamed[found] = False
-            values = block.values[field.name]
-            if field.encoding == "list":
-                values = _tokens_at(values, codes, slot_of[first], columns[field.name], field.width)
-            else:
-                values = values.take(codes)
-            names.append(pa.table({"row": found, "value": _as_text(values)}))
+            if len(row_of):
+                new = ids[row_of, slot_of]
+                first = np.flatnonzero(~pd.Index(new).duplicated())
+                unnamed[new[first]] = False
+                values = block.values[column.name].take(block.codes[column.name][row_of[first]])
+                raw = _as_text(field.ids_at(column, values, slot_of[first]))
+                names.append(pa.table({"row": new[first], "value": raw}))
         yield rows
-    encoding.names = pa.concat_tables(names)
+    features.names = pa.concat_tables(names)
 
 
-def _tokens_at(
-    lists: Values, codes: np.ndarray, slots: np.ndarray, column: Column, width: int
-) -> np.ndarray:
-    owners, needed = pd.factorize(codes)
-    tokens, places, _ = id_ops.split_lists(id_ops.as_tensor(lists.take(needed)), column, width)
-    return take(tokens, places.numpy()[owners, slots]).numpy()
-
-
-def _as_text(values: np.ndarray) -> pa.StringArray:
+def _as_text(values: Values) -> pa.StringArray:
     if isinstance(values, np.ndarray) and values.dtype == np.float64:
         return pa.array(values, from_pandas=True).cast(pa.string()).fill_null("")
     return pa.array(values).cast(pa.string())

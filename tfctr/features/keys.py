@@ -1,18 +1,13 @@
 """Graph operations that turn ids into 64-bit keys. They alone say which values are one id."""
 
 import hashlib
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tfctr.columns.lists import blank_tokens
 from tfctr.dataset.blocks import Values
-from tfctr.layers.sparse import take
-from tfctr.schema import Column
 
-_TOKEN_VALUE = r"([-+]?(?:\d{1,9}(?:\.\d{0,15})?|\.\d{1,15}))\d*([eE][-+]?\d{1,2})?"
 # Halves, thirds and short decimals all lie far from the golden section of a rounding step.
 _ROUND_UP_WITHIN = (3 - 5**0.5) / 2
 
@@ -51,50 +46,6 @@ def _rounded(numbers: tf.Tensor, ignored_bits: int) -> tf.Tensor:
     step = tf.bitwise.left_shift(np.int64(1), tf.clip_by_value(below_a_quarter, 0, ignored_bits))
     nudge = tf.cast(tf.cast(step, tf.float64) * _ROUND_UP_WITHIN, tf.int64)
     return tf.bitcast((bits + nudge) & -step, tf.float64)
-
-
-class Lists(NamedTuple):
-    """Split lists, cut or padded to one width. Padding is the token "" with the value 0.
-
-    Attributes:
-        tokens: A vector, so that padding costs no work on strings.
-        places: (lists, width) positions in `tokens`.
-        values: (lists, width). Plain tokens share a total of 1. An empty list is the one token "".
-    """
-
-    tokens: tf.Tensor
-    places: tf.Tensor
-    values: tf.Tensor
-
-
-def split_lists(lists: tf.Tensor, column: Column, width: int) -> Lists:
-    separator = column.separator or " "
-    # A piece takes some 80 bytes, so what lies past the width stays in one.
-    lists = tf.strings.regex_replace(lists, *blank_tokens(separator))
-    # The extra list ends the tokens with a "".
-    split = tf.raw_ops.StringSplitV2(
-        input=tf.concat([lists, [""]], 0), sep=separator, maxsplit=width + 1
-    )
-    tokens = tf.strings.strip(split.values)
-    kept = tf.squeeze(tf.where(tokens != ""), axis=1)
-    owners = tf.gather(split.indices[:, 0], kept)
-    bounds = tf.searchsorted(owners, tf.range(split.shape[0]))[:, None]
-    slots = bounds[:-1] + np.arange(width, dtype=np.int32)
-    filled = slots < bounds[1:]
-    # Tokens past the width cost no further work.
-    kept = take(kept, tf.boolean_mask(slots, filled))
-    tokens = take(tokens, tf.concat([kept, [tf.size(tokens, tf.int64) - 1]], 0))
-    counted = tf.cumsum(tf.reshape(tf.cast(filled, tf.int32), [-1]), exclusive=True)
-    places = tf.where(filled, tf.reshape(counted, [-1, width]), tf.size(kept))
-    used = tf.cast(tf.logical_or(filled, np.arange(width) == 0), tf.float32)
-    if column.kind == "multi":
-        return Lists(tokens, places, used / tf.reduce_sum(used, axis=1, keepdims=True))
-    pattern = f"(?s)^(.*):{_TOKEN_VALUE}$"
-    has_value = tf.strings.regex_full_match(tokens, pattern)
-    text = tf.where(has_value, tf.strings.regex_replace(tokens, pattern, r"\2\3"), "1")
-    values = tf.clip_by_value(tf.strings.to_number(text, tf.float64), -1e30, 1e30)
-    ids = tf.strings.regex_replace(tokens, pattern, r"\1")
-    return Lists(ids, places, used * take(tf.cast(values, tf.float32), places))
 
 
 def pair_keys(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -16,7 +16,7 @@ class Vocabulary:
     """What is known of one field's ids.
 
     Attributes:
-        keys: Each id's key; for a cross or a rate, a pair of rows from `pack_pairs`.
+        keys: Each id's key; for a cross or a rate, a pair of rows.
         counts: How often training has seen it.
         last_seen: The last generation that saw it. Each warm start is one generation.
         rows: Its row in the table, or `WAITING` while it is too rare.
@@ -133,11 +133,3 @@ def with_bounded_waiting(
         keep[mask] = stays
         bounded[name] = vocabularies[name] if keep.all() else vocabularies[name].where(keep)
     return bounded
-
-
-def pack_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return first.astype(np.int64) << 32 | second
-
-
-def unpack_pairs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return keys >> 32, keys & 0xFFFFFFFF

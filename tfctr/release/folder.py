@@ -11,11 +11,10 @@ from pathlib import Path
 import filelock
 
 from tfctr.errors import InputError
-from tfctr.locations import local_path
+from tfctr.locations import local_path, remove_if_empty
+from tfctr.migrations import FORMAT_VERSION, require_known
 from tfctr.release import ownership
 from tfctr.release.ownership import EXPORT_FILES, RUN_FILES
-
-FORMAT_VERSION = 1
 
 
 class ModelFolder:
@@ -39,11 +38,7 @@ class ModelFolder:
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Name a model folder.")
-        if (found := self._read_marker()["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {found}, but this tfctr reads up to "
-                f"{FORMAT_VERSION}. Upgrade tfctr."
-            )
+        require_known(self._read_marker()["format_version"], self.path)
 
     def published(self) -> list[int]:
         runs = self.runs()
@@ -135,7 +130,7 @@ class ModelFolder:
                 _require_whole(export, "Restore it, or publish another run.")
             _move(export, target)
             (self.run_path(version) / "withdrawn").unlink(missing_ok=True)
-            ownership.remove_if_empty(self.run_path(version))
+            remove_if_empty(self.run_path(version))
             self._warn_of_strangers()
 
     def roll_back(self) -> tuple[int, int]:
@@ -207,7 +202,7 @@ class ModelFolder:
         # An older tfctr staged its runs here, and may have been killed.
         if (killed := self.path / ".staging" / "run").joinpath("state", "model.keras").exists():
             ownership.remove_listed(killed, RUN_FILES)
-            ownership.remove_if_empty(killed.parent)
+            remove_if_empty(killed.parent)
         shutil.rmtree(self._staging, ignore_errors=True)
         self._staging.mkdir()
         try:

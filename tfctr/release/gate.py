@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tfctr import metrics, schema
-from tfctr.calibration import has_enough_clicks
-from tfctr.dataset.blocks import Block, true_weights
+from tfctr import schema
+from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import History
 from tfctr.dataset.partition import ENDS_LOW
-from tfctr.evaluation.measuring import summary_of
+from tfctr.dataset.rows import Labels
 from tfctr.evaluation.review import Finding, Review, nearest_expected, review_day
 from tfctr.evaluation.validation import half_of
 from tfctr.features.census import hashes_of
 from tfctr.significance import auc_error
-from tfctr.trained import Fitted
+from tfctr.trained import Evidence, TrainedModel
 
 _STANDARD_ERRORS = 2.5
 # Early stopping and the search pick the best of many validation AUCs, so chance reaches further.
@@ -48,25 +47,25 @@ class Ruling:
     accepted: list[str] = dataclasses.field(default_factory=list)
 
 
-def judge_candidate(candidate: Fitted, published: Fitted, history: History) -> Ruling:
-    """Also notes in the candidate's facts what was found in its day, and the sources at fault."""
-    facts = candidate.record.facts
-    facts.at_fault = []
-    if changes := input_changes(published.encoding.columns, candidate.encoding.columns):
+def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: History) -> Ruling:
+    """Also notes in the candidate's lineage what was found in its day, and the sources at fault."""
+    lineage = candidate.record.lineage
+    lineage.at_fault = []
+    if changes := input_changes(published.features.columns, candidate.features.columns):
         objection = f"it changes the inputs, which would break live clients: {'; '.join(changes)}"
         return Ruling([objection], "The models were not compared, as their inputs differ.")
     ruling = _compared(candidate, published)
     ruling.objections += _without_skill(candidate, published) + _withdrawn(candidate, history)
-    rows = _new_rows(candidate, published)
-    if len(rows):
-        more = [Finding(ENDS_LOW)] * (ENDS_LOW in facts.day.findings)
-        more += _sudden_rise(candidate, published)
-        review = review_day(rows, facts.sources, published, history, more)
-        facts.day = review.day
+    evidence, is_warm = candidate.evidence, lineage.continues(published.record.lineage)
+    if evidence and len(rows := _new_rows(candidate, evidence, published)):
+        more = [Finding(ENDS_LOW)] * (ENDS_LOW in lineage.day.findings)
+        more += _sudden_rise(candidate, published) if is_warm else []
+        review = review_day(rows, lineage.sources, published, history, more)
+        lineage.day = review.day
         ruling.accepted = [finding.objection for finding in review.lasting if finding.objection]
         odd_day = review.objections or _other_level(candidate, published, history, review)
-        if odd_day or (ruling.objections and _continues(candidate, published)):
-            facts.at_fault = _sources_at_fault(rows, candidate, published, history)
+        if odd_day or (ruling.objections and is_warm):
+            lineage.at_fault = _sources_at_fault(rows, evidence.sources, published, history)
         ruling.objections[:0] = odd_day
     return ruling
 
@@ -92,53 +91,38 @@ def input_changes(before: Sequence[schema.Column], after: Sequence[schema.Column
     ]
 
 
-def _continues(candidate: Fitted, published: Fitted) -> bool:
-    """Whether it is a warm start from that version, and so differs in little but its new rows."""
-    facts = candidate.record.facts
-    return (
-        facts.consumed == [*published.record.facts.consumed, *facts.sources][-len(facts.consumed) :]
-        and facts.consumed != facts.sources
-    )
-
-
-def _new_rows(candidate: Fitted, published: Fitted) -> Block:
+def _new_rows(candidate: TrainedModel, evidence: Evidence, published: TrainedModel) -> Block:
     """The candidate's overview, less what the published model was given."""
-    if candidate.overview is None:
-        return candidate.record.held_out.take(np.zeros(0, int))
-    rows, consumed = (
-        _as_read_by(published, candidate.overview),
-        set(published.record.facts.consumed),
-    )
-    is_new = np.array([consumed.isdisjoint(own) for own in candidate.sources])[
-        rows.targets["sources"]
-    ]
-    if published.record.seen.tells_rows_apart(candidate.record.facts.chance):
-        columns = published.encoding.columns
-        hashes = hashes_of(rows, columns)
-        known = published.record.seen.holds(hashes)
-        known |= np.isin(hashes, hashes_of(published.record.held_out, columns))
+    rows, record = _as_read_by(published, evidence.overview), published.record
+    consumed = set(record.lineage.consumed)
+    is_new = np.array([consumed.isdisjoint(own) for own in evidence.sources])[rows.labels.sources]
+    if record.seen.tells_rows_apart(candidate.record.lineage.chance):
+        hashes, held_out = (
+            hashes_of(own, record.inputs.columns) for own in (rows, record.held_out)
+        )
+        known = record.seen.holds(hashes) | np.isin(hashes, held_out)
         # A file that grows has new bytes each day. Fewer rows than these are the filter's mistakes.
-        is_new &= ~known | (known.mean() < published.record.seen.mistaken_share + 0.05)
-    return rows.take(np.flatnonzero(is_new))
+        is_new &= ~known | (known.mean() < record.seen.mistaken_share + 0.05)
+    return rows.where(is_new)
 
 
 def _sources_at_fault(
-    rows: Block, candidate: Fitted, published: Fitted, history: History
+    rows: Block, sources: list[list[str]], published: TrainedModel, history: History
 ) -> list[str]:
     """The digests of the sources that are odd by themselves; if none is, of all new ones."""
-    numbers = np.unique(rows.targets["sources"]).tolist()
+    numbers = np.unique(np.asarray(rows.labels.sources)).tolist()
 
     def is_odd(number: int) -> bool:
-        own = rows.take(np.flatnonzero(rows.targets["sources"] == number))
-        return bool(review_day(own, candidate.sources[number], published, history).objections)
+        own = rows.where(np.asarray(rows.labels.sources) == number)
+        return bool(review_day(own, sources[number], published, history).objections)
 
     odd = list(filter(is_odd, numbers)) if 1 < len(numbers) <= _BLAMED_SOURCES else []
-    return [digest for number in odd or numbers for digest in candidate.sources[number]]
+    return [digest for number in odd or numbers for digest in sources[number]]
 
 
-def _withdrawn(candidate: Fitted, history: History) -> list[str]:
-    runs = {history.withdrawn.get(digest) for digest in candidate.record.facts.consumed} - {None}
-    if not runs or candidate.record.config.relearn:
+def _withdrawn(candidate: TrainedModel, history: History) -> list[str]:
+    runs = {history.withdrawn.get(digest) for digest in candidate.record.lineage.consumed} - {None}
+    if not runs or candidate.record.recipe.relearn:
         return []
     listed = ", ".join(map(str, sorted(filter(None, runs))))
     return [
@@ -146,17 +130,13 @@ def _withdrawn(candidate: Fitted, history: History) -> list[str]:
     ]
 
 
-def _sudden_rise(candidate: Fitted, published: Fitted) -> list[Finding]:
+def _sudden_rise(candidate: TrainedModel, published: TrainedModel) -> list[Finding]:
     """One more day's rows don't take away a third of a model's mistakes, unless they leak."""
     ours, theirs = candidate.record.metrics, published.record.metrics
     is_one_more = ours["train_rows"] <= 2 * published.record.seen.rows
     new, old = ours["valid"]["auc"], theirs["valid"]["auc"]
     noise = math.hypot(_auc_error(ours["valid"]), _auc_error(theirs["valid"]))
-    if (
-        is_one_more
-        and _continues(candidate, published)
-        and new - old > max((1 - old) / 3, 3 * noise)
-    ):
+    if is_one_more and new - old > max((1 - old) / 3, 3 * noise):
         objection = (
             f"its validation AUC leapt from {old:.4f} to {new:.4f}: inputs may leak the label"
         )
@@ -165,15 +145,12 @@ def _sudden_rise(candidate: Fitted, published: Fitted) -> list[Finding]:
 
 
 def _other_level(
-    candidate: Fitted, published: Fitted, history: History, review: Review
+    candidate: TrainedModel, published: TrainedModel, history: History, review: Review
 ) -> list[str]:
     """A warm start holds its level by itself, but a model from scratch takes an odd day's."""
     block = candidate.record.held_out
-    weights = true_weights(block.targets, candidate.record.config)
-    new, old = (
-        float(np.average(model.score(_as_read_by(model, block)), weights=weights))
-        for model in (candidate, published)
-    )
+    labels = block.labels.of_all_traffic(candidate.record.recipe)
+    new, old = (labels.mean(m.score(_as_read_by(m, block))) for m in (candidate, published))
     slack = max(_LEVEL_ALLOWANCE, 1 + 3 / math.sqrt(max(review.day.clicks, 1)))
     if review.level_has_shifted or new == nearest_expected(
         new, old, history.learned_days[-1].level, slack
@@ -182,72 +159,74 @@ def _other_level(
     return [f"it predicts {new / old:.2f} times the clicks that the published model does"]
 
 
-def _compared(candidate: Fitted, published: Fitted) -> Ruling:
+def _compared(candidate: TrainedModel, published: TrainedModel) -> Ruling:
     """Scores both on test rows or, if too few of those are fair, on validation rows."""
-    given = {"test": candidate.gate_rows, "validation": candidate.record.held_out}
-    fair = {
-        k: _fair_rows(rows, candidate, published) for k, rows in given.items() if rows is not None
-    }
-    kind = next(k for k in fair if has_enough_clicks(fair[k].targets["labels"]) or k != "test")
-    block, objections = fair[kind], []
-    if candidate.record.metrics["valid"].get("trained_on"):
+    record, evidence, objections = candidate.record, candidate.evidence, []
+    kind, block = (
+        "validation",
+        _fair_rows(record.held_out, record.lineage.validation_digests, candidate, published),
+    )
+    if evidence and evidence.test:
+        test = _fair_rows(evidence.test, evidence.test_digests, candidate, published)
+        kind, block = ("test", test) if test.labels.has_enough_clicks else (kind, block)
+    if record.metrics["valid"].get("trained_on"):
         objections.append("it had learned its validation rows before, so it can't be judged")
-    labels, weights = block.targets["labels"], true_weights(block.targets, candidate.record.config)
-    if not np.bincount(labels.astype(int), weights, 2).all():
+    labels = block.labels.of_all_traffic(record.recipe)
+    if not labels.has_both_classes():
         basis = "The models were not compared: that takes clicks and non-clicks new to both."
         return Ruling(objections, f"{basis} Give new rows with --test.")
     new, old = _fair_scores(candidate, block), _fair_scores(published, block)
-    objections += _higher_loss(labels, weights, new, old)
-    if has_enough_clicks(labels[weights > 0]):
-        objections += _lower_auc(labels, weights, new, old)
-        objections += _miscalibrated(labels, weights, new, old)
-    ours, theirs = (summary_of(block.targets, scores, weights) for scores in (new, old))
+    objections += _higher_loss(labels, new, old)
+    if labels.has_enough_clicks:
+        objections += _lower_auc(labels, new, old) + _miscalibrated(labels, new, old)
     basis = f"Both models were scored on {len(block):,} {kind} rows that neither was trained on."
-    return Ruling(objections, basis, ours, theirs)
+    return Ruling(objections, basis, labels.summary(new), labels.summary(old))
 
 
-def _fair_rows(block: Block, candidate: Fitted, published: Fitted) -> Block:
-    """The rows, less any that either model was trained on."""
-    facts = candidate.record.facts
-    own_sources = facts.validation_digests or facts.sources
-    if block is candidate.gate_rows:
-        own_sources = candidate.test_digests
-    is_fair = np.ones(len(block), bool)
-    for model in candidate, published:
-        is_held_out = model is candidate and own_sources is facts.sources
-        was_given = not is_held_out and not set(own_sources).isdisjoint(model.record.facts.consumed)
+def _fair_rows(
+    block: Block, digests: list[str], candidate: TrainedModel, published: TrainedModel
+) -> Block:
+    """Rows of these sources, or else held out of the candidate's, less any that were trained on."""
+    lineage, is_fair = candidate.record.lineage, np.ones(len(block), bool)
+    for model, sources in (candidate, digests), (published, digests or lineage.sources):
+        was_given = not set(sources).isdisjoint(model.record.lineage.consumed)
         # Where few combinations of inputs exist, a new row looks like an old one and still is fair.
-        if was_given or model.record.seen.tells_rows_apart(facts.chance):
-            hashes = hashes_of(_as_read_by(model, block), model.encoding.columns)
-            is_fair &= ~model.record.seen.holds(hashes)
-    return block.take(np.flatnonzero(is_fair))
+        if was_given or model.record.seen.tells_rows_apart(lineage.chance):
+            is_fair &= ~model.record.seen.holds(
+                hashes_of(_as_read_by(model, block), model.features.columns)
+            )
+    return block.where(is_fair)
 
 
-def _as_read_by(model: Fitted, block: Block) -> Block:
+def _as_read_by(model: TrainedModel, block: Block) -> Block:
     """The block under this model's spelling of the columns' names."""
-    names = [column.name for column in model.encoding.columns]
-    inputs = dict(zip(schema.input_names(model.encoding.columns), names, strict=True))
+    names = [column.name for column in model.features.columns]
+    inputs = dict(zip(schema.input_names(model.features.columns), names, strict=True))
     own = schema.input_names([schema.Column(name, "numeric", "float64") for name in block.values])
     renamed = {name: inputs[served] for name, served in zip(block.values, own, strict=True)}
     return Block(
         {renamed[name]: values for name, values in block.values.items()},
         {renamed[name]: codes for name, codes in block.codes.items()},
-        block.targets,
+        block.labels,
     )
 
 
-def _fair_scores(model: Fitted, block: Block) -> np.ndarray:
+def _fair_scores(model: TrainedModel, block: Block) -> np.ndarray:
     """The model's scores. A row that calibrated it gets a calibration from the other half."""
-    block, columns, facts = _as_read_by(model, block), model.encoding.columns, model.record.facts
-    logits, hashes = model.logits(model.encoding.encode(block)), hashes_of(block, columns)
+    block, columns, calibrations = (
+        _as_read_by(model, block),
+        model.features.columns,
+        model.record.calibrations,
+    )
+    logits, hashes = model.logits(model.features.encode(block)), hashes_of(block, columns)
     halves = np.choose(
-        half_of(hashes), [calibration(logits) for calibration in facts.half_calibrations]
+        half_of(hashes), [calibration(logits) for calibration in calibrations.halves]
     )
     calibrated_on = np.isin(hashes, hashes_of(model.record.held_out, columns))
-    return np.where(calibrated_on, halves, facts.calibration(logits))
+    return np.where(calibrated_on, halves, calibrations.served(logits))
 
 
-def _without_skill(candidate: Fitted, published: Fitted) -> list[str]:
+def _without_skill(candidate: TrainedModel, published: TrainedModel) -> list[str]:
     """Broken labels break the validation rows too, where predicting the mean then looks best."""
     ours, theirs = candidate.record.metrics["valid"], published.record.metrics["valid"]
     error = _auc_error(ours)
@@ -264,41 +243,34 @@ def _auc_error(summary: dict[str, Any]) -> float:
     return auc_error(summary["rows"], summary["clicks"])
 
 
-def _higher_loss(
-    labels: np.ndarray, weights: np.ndarray, new: np.ndarray, old: np.ndarray
-) -> list[str]:
-    losses = [metrics.log_loss(labels, scores, weights) for scores in (new, old)]
-    rises = metrics.row_losses(labels, new) - metrics.row_losses(labels, old)
-    noise = np.linalg.norm(weights * (rises - losses[0] + losses[1])) / weights.sum()
-    if losses[0] - losses[1] > max(_STANDARD_ERRORS * noise, _LOSS_ALLOWANCE * losses[1]):
-        return ["its log loss is {:.4f}, against {:.4f} now".format(*losses)]
+def _higher_loss(labels: Labels, new: np.ndarray, old: np.ndarray) -> list[str]:
+    ours, theirs = labels.log_loss(new), labels.log_loss(old)
+    rises = labels.row_losses(new) - labels.row_losses(old)
+    noise = np.linalg.norm(labels.weights * (rises - ours + theirs)) / labels.weights.sum()
+    if ours - theirs > max(_STANDARD_ERRORS * noise, _LOSS_ALLOWANCE * theirs):
+        return [f"its log loss is {ours:.4f}, against {theirs:.4f} now"]
     return []
 
 
-def _lower_auc(
-    labels: np.ndarray, weights: np.ndarray, new: np.ndarray, old: np.ndarray
-) -> list[str]:
-    aucs = [metrics.auc(labels, scores, weights) for scores in (new, old)]
-    by_class = np.argsort(labels, kind="stable")
-    falls = [
-        metrics.auc(labels[p], old[p], weights[p]) - metrics.auc(labels[p], new[p], weights[p])
-        for p in (by_class[start::_PARTS] for start in range(_PARTS))
-    ]
+def _lower_auc(labels: Labels, new: np.ndarray, old: np.ndarray) -> list[str]:
+    ours, theirs, by_class = (
+        labels.auc(new),
+        labels.auc(old),
+        np.argsort(labels.clicks, kind="stable"),
+    )
+    parts = (by_class[start::_PARTS] for start in range(_PARTS))
+    falls = [labels.take(p).auc(old[p]) - labels.take(p).auc(new[p]) for p in parts]
     noise = np.nanstd(falls, ddof=1) / math.sqrt(_PARTS)
-    if aucs[1] - aucs[0] > max(_STANDARD_ERRORS * noise, _AUC_ALLOWANCE):
-        return ["its AUC is {:.4f}, against {:.4f} now".format(*aucs)]
+    if theirs - ours > max(_STANDARD_ERRORS * noise, _AUC_ALLOWANCE):
+        return [f"its AUC is {ours:.4f}, against {theirs:.4f} now"]
     return []
 
 
-def _miscalibrated(
-    labels: np.ndarray, weights: np.ndarray, new: np.ndarray, old: np.ndarray
-) -> list[str]:
-    observed = weights @ labels
-    ratio, before = weights @ new / observed, weights @ old / observed
-    noise = np.linalg.norm(weights * (new - labels)) / observed
+def _miscalibrated(labels: Labels, new: np.ndarray, old: np.ndarray) -> list[str]:
+    ratio, before = labels.mean(new) / labels.rate, labels.mean(old) / labels.rate
+    noise = np.linalg.norm(labels.weights * (new - labels.clicks)) / labels.click_weights.sum()
     # Where the published model is as far off, these rows are odd and not the candidate.
-    if abs(ratio - 1) > max(
-        _STANDARD_ERRORS * noise, _CALIBRATION_ALLOWANCE, abs(before - 1) + 0.15
-    ):
+    allowance = max(_STANDARD_ERRORS * noise, _CALIBRATION_ALLOWANCE, abs(before - 1) + 0.15)
+    if abs(ratio - 1) > allowance:
         return [f"it is badly calibrated: it predicts {ratio:.2f} times the clicks observed"]
     return []

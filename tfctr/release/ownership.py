@@ -1,9 +1,10 @@
 """Tells what tfctr wrote in a model folder from what a user put there."""
 
-import contextlib
 import json
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from tfctr.locations import remove_if_empty
 
 EXPORT_FILES = (
     *("saved_model.pb", "fingerprint.pb", "assets", "assets.extra", "assets.extra/columns.json"),
@@ -58,11 +59,6 @@ def remove_listed(folder: Path, names: tuple[str, ...]) -> None:
             remove_if_empty(path)
         else:
             path.unlink(missing_ok=True)
-
-
-def remove_if_empty(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        folder.rmdir()
 
 
 def _is_listed(path: Path, folder: Path, names: tuple[str, ...]) -> bool:

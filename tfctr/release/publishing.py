@@ -7,34 +7,34 @@ import numpy as np
 from tfctr.allocator import release_freed_memory
 from tfctr.errors import InputError, NotPublishedError
 from tfctr.evaluation.report.page import render_report
-from tfctr.record import folder_history
 from tfctr.release.folder import ModelFolder
 from tfctr.release.gate import Ruling, judge_candidate
 from tfctr.release.saved_model import check_saved_model, write_saved_model
-from tfctr.trained import Fitted
+from tfctr.release.storage import folder_history, load_run, save_run
+from tfctr.trained import TrainedModel
 
 _CHECKED_ROWS = 256
 
 
-def publish(fitted: Fitted, folder: ModelFolder, force: bool) -> int:
+def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
     """Returns the new version. A refused one is kept under runs/ and raises an error."""
-    record, encoding = fitted.record, fitted.encoding
+    record, features = trained.record, trained.features
     with folder.locked():
         record.metrics.pop("gate", None)
         objections = []
         if folder.published():
-            ruling = _ruling(fitted, folder)
+            ruling = _ruling(trained, folder)
             objections = ruling.objections
             findings = {"against": folder.find(), "forced": force and bool(objections)}
             record.metrics["gate"] = findings | dataclasses.asdict(ruling)
         with folder.new_run() as (version, place):
             record.metrics["version"] = version
             release_freed_memory()
-            fitted.save(place)
+            save_run(trained, place)
             release_freed_memory()
-            write_saved_model(place / "export", encoding, fitted.model, record.facts.calibration)
+            write_saved_model(place / "export", features, trained.model, record.calibrations.served)
             rows = record.held_out.take(np.arange(min(len(record.held_out), _CHECKED_ROWS)))
-            check_saved_model(place / "export", encoding.columns, rows, fitted.score(rows))
+            check_saved_model(place / "export", features.columns, rows, trained.score(rows))
             (place / "report.html").write_text(render_report(record.metrics), encoding="utf-8")
         if objections and not force:
             raise NotPublishedError(
@@ -47,13 +47,13 @@ def publish(fitted: Fitted, folder: ModelFolder, force: bool) -> int:
     return version
 
 
-def _ruling(candidate: Fitted, folder: ModelFolder) -> Ruling:
+def _ruling(candidate: TrainedModel, folder: ModelFolder) -> Ruling:
     try:
-        published = Fitted.load(folder.run_path(folder.find()), with_optimizer=False)
+        published = load_run(folder.run_path(folder.find()), with_optimizer=False)
     except InputError as error:
         objection = f"the published version can't be compared with ({str(error).rstrip('.')})"
         return Ruling([objection], "The models were not compared.")
-    history = candidate.record.facts.history = folder_history(folder, published.record)
+    history = candidate.record.lineage.history = folder_history(folder, published.record)
     ruling = judge_candidate(candidate, published, history)
     candidate.record.metrics["previous"] = {
         rows: published.record.metrics.get(rows) for rows in ("valid", "test")

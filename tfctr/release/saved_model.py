@@ -13,7 +13,7 @@ from tfctr import schema
 from tfctr.calibration import Calibration
 from tfctr.dataset.blocks import Block
 from tfctr.errors import TrainingError
-from tfctr.features.encoding import Encoding
+from tfctr.features.fitted import Features
 from tfctr.features.keys import as_tensor
 from tfctr.release.signatures import serving_module
 from tfctr.schema import Column
@@ -23,9 +23,9 @@ _TOLERANCE = 1e-4
 
 
 def write_saved_model(
-    folder: Path, encoding: Encoding, model: keras.Model, calibration: Calibration
+    folder: Path, features: Features, model: keras.Model, calibration: Calibration
 ) -> None:
-    module, signatures = serving_module(encoding, model, calibration)
+    module, signatures = serving_module(features, model, calibration)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     try:
         tf.saved_model.save(module, str(folder), signatures, options)
@@ -33,10 +33,10 @@ def write_saved_model(
         raise TrainingError(f"Can't write the SavedModel in {folder}: {error.message}") from None
     extra = folder / "assets.extra"
     extra.mkdir()
-    (extra / "columns.json").write_text(schema.describe_inputs(encoding.columns), encoding="utf-8")
+    (extra / "columns.json").write_text(schema.describe_inputs(features.columns), encoding="utf-8")
     with tf.io.TFRecordWriter(str(extra / "tf_serving_warmup_requests")) as records:
         for rows in WARM_UP_ROWS:
-            records.write(_warm_up_request(encoding.columns, rows))
+            records.write(_warm_up_request(features.columns, rows))
 
 
 def _warm_up_request(columns: Sequence[Column], rows: int) -> bytes:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfctr import schema
 from tfctr.calibration import Calibration
-from tfctr.features.encoding import Encoding
+from tfctr.features.fitted import Features
 from tfctr.features.graph import shapes_of
 from tfctr.release.examples import parse_examples
 from tfctr.release.guards import guarded
@@ -21,17 +21,17 @@ _LEAST_ROWS = 1024
 
 
 def serving_module(
-    encoding: Encoding, model: keras.Model, calibration: Calibration
+    features: Features, model: keras.Model, calibration: Calibration
 ) -> tuple[tf.Module, dict[str, Any]]:
     """What to save, and its signatures. It holds each weight once and no optimizer state."""
-    columns = encoding.columns
+    columns = features.columns
     names = schema.input_names(columns)
     specs = [tf.TensorSpec([None], c.dtype, name) for c, name in zip(columns, names, strict=True)]
 
     # The server works out at loading whatever depends on constants alone, such as batch norm.
     constants = [(weight, weight.numpy()) for weight in model.weights if _is_small(weight)]
 
-    list_slots = sum(field.width for field in encoding.fields if field.encoding == "list")
+    list_slots = sum(f.slots for f in features.of_columns if features.column(f).separator)
 
     def ctr(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
         values = {column.name: vector for column, vector in zip(columns, vectors, strict=True)}
@@ -43,7 +43,7 @@ def serving_module(
             longest = tf.reduce_max(tf.concat(shapes_of(vectors), 0))
             codes, lists = guarded((codes, lists), longest <= most, reason)
             values |= lists
-        inputs = encoding.graph(values, codes)
+        inputs = features.graph(values, codes)
         with keras.StatelessScope(constants):
             logits = model(inputs, training=False)
         return tf.sigmoid(tf.reshape(logits, [-1]) * calibration.scale + calibration.offset)
@@ -64,7 +64,7 @@ def serving_module(
     # Tracking the Keras model itself would save its optimizer too.
     module = tf.Module()
     module.weights = [weight.value for weight in model.weights if not _is_small(weight)]
-    module.table = encoding.graph.table
+    module.table = features.table
     return module, signatures
 
 

@@ -15,9 +15,8 @@ import numpy as np
 
 from tfctr.errors import InputError
 from tfctr.io.arrays import load_arrays, save_arrays
-from tfctr.locations import local_path
+from tfctr.locations import local_path, remove_if_empty
 from tfctr.progress import Progress
-from tfctr.release.ownership import remove_if_empty
 
 _KEY_FOLDERS = "[0-9a-f]" * 16
 _SUFFIX = ".tfctr.npz"

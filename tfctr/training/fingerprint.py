@@ -12,7 +12,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.dataset.rowstore import Rows
 from tfctr.training.checkpoints import checksum
 
 _SAMPLE_SIZE = 1024
@@ -88,7 +87,7 @@ def _are_alike(first: Sequence[float], second: Sequence[float]) -> bool:
     return bool(gap <= math.sqrt(len(first) * math.log(2 / _FALSE_ALARM)))
 
 
-def computation_of(model: keras.Model, rows: Rows) -> str:
+def computation_of(model: keras.Model, rows: dict[str, np.ndarray]) -> str:
     """A digest of what the model computes and learns, whatever Keras has named its parts."""
 
     @tf.function(autograph=False)

@@ -1,6 +1,5 @@
 """Builds the model that the settings describe and takes it through its phases."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,89 +13,88 @@ from tfctr.metrics import logit
 from tfctr.models import FM, FNN, MODELS, CTRModel
 from tfctr.models.base import DeepModel
 from tfctr.optimizers import LazyAdam, LazyFtrl
+from tfctr.recipe import Recipe
 from tfctr.training.own_model import is_built_in, leave_mixed_precision, require_logits
+from tfctr.training.preparation import EncodedLog
 from tfctr.training.rbm import pretrain_hidden_layers
-from tfctr.training.trainer import Encoded, Phase, Surroundings
+from tfctr.training.trainer import Phase, Trainer
 
 ModelMaker = Callable[[Layout], keras.Model]
 
 
 def train_phases(
-    rows: Encoded,
-    config: Config,
-    surroundings: Surroundings,
+    rows: EncodedLog,
+    recipe: Recipe,
+    trainer: Trainer,
     positions: int,
     make_model: ModelMaker | None = None,
 ) -> list[Phase]:
     """Trains from scratch. The last phase holds the model; an FNN's first one holds its FM."""
-    scope = surroundings.cluster.strategy.scope
-    layout, store = rows.encoding.layout, rows.train
+    scope = trainer.cluster.strategy.scope
+    layout, store = rows.features.layout, rows.train
     base_logit = float(logit(store.click_weight / store.total_weight))
     biases = np.zeros(positions, np.float32)
 
-    def train(name: str, model: keras.Model, settings: Config, around: Surroundings) -> Phase:
+    def train(
+        name: str, model: keras.Model, settings: Recipe, by: Trainer, is_last: bool = True
+    ) -> Phase:
         if isinstance(model, CTRModel) and not make_model:
             model.start_at(base_logit)
         with scope():
             compile_model(model, settings)
-        return Phase(name, model, rows, settings, around, biases).run()
+        return by.train(name, model, rows, settings, biases, is_last=is_last)
 
-    if config.model != "fnn" or config.pretrain == "none":
+    if recipe.model != "fnn" or recipe.pretrain == "none":
         with scope():
-            model = make_model(layout) if make_model else _new_model(config.model, layout, config)
+            model = make_model(layout) if make_model else _new_model(recipe.model, layout, recipe)
             if make_model:
-                require_logits(model, rows.valid)
-        phase = train(config.model, model, config, surroundings)
+                require_logits(model, rows.valid.inputs)
+        phase = train(recipe.model, model, recipe, trainer)
         if not is_built_in(model):
             leave_mixed_precision(model)
         return [phase]
 
     with scope():
-        fm = _new_model("fm", layout, config)
-    # Only the last phase can tell whether a recipe is worth finishing.
-    patient = dataclasses.replace(surroundings, hopeless=lambda history: False)
-    own = config.updated(
-        epochs=config.fm_epochs or config.epochs,
-        learning_rate=config.fm_learning_rate,
-        l2=config.fm_l2,
+        fm = _new_model("fm", layout, recipe)
+    own = recipe.updated(
+        epochs=recipe.fm_epochs or recipe.epochs,
+        learning_rate=recipe.fm_learning_rate,
+        l2=recipe.fm_l2,
     )
-    first = train("fm", fm, own, patient)
-    first.save()
-    first.release()
+    first = train("fm", fm, own, trainer, is_last=False)
     biases = first.position_biases
     assert isinstance(fm, FM)
     with scope():
-        fnn = FNN.from_fm(fm, **_network_arguments(config), seed=config.seed)
-    if config.pretrain == "fm+rbm":
-        errors = pretrain_hidden_layers(fnn, store, config.seed)
+        fnn = FNN.from_fm(fm, **_network_arguments(recipe), seed=recipe.seed)
+    if recipe.pretrain == "fm+rbm":
+        errors = pretrain_hidden_layers(fnn, store, recipe.seed)
         listed = ", ".join(f"{error:.3f}" for error in errors)
-        surroundings.progress.say(f"rbm: reconstruction error of each layer: {listed}")
+        trainer.progress.say(f"rbm: reconstruction error of each layer: {listed}")
         for weight in fnn.mlp.weights:
-            weight.assign(surroundings.cluster.as_on_chief(weight.numpy()))
-    return [first, train("fnn", fnn, config, surroundings)]
+            weight.assign(trainer.cluster.as_on_chief(weight.numpy()))
+    return [first, train("fnn", fnn, recipe, trainer)]
 
 
-def _new_model(name: str, layout: Layout, config: Config) -> CTRModel:
+def _new_model(name: str, layout: Layout, recipe: Recipe) -> CTRModel:
     if name not in MODELS:
         raise InputError("These settings are for your own Keras model. Pass it to tfctr.fit.")
-    network = _network_arguments(config) if issubclass(MODELS[name], DeepModel) else {}
-    assert config.embedding_dim
+    network = _network_arguments(recipe) if issubclass(MODELS[name], DeepModel) else {}
     return MODELS[name](
         layout,
-        embedding_dim=config.embedding_dim,
-        init_scale=config.init_scale,
-        seed=config.seed,
+        embedding_dim=recipe.embedding_dim,
+        init_scale=recipe.init_scale,
+        seed=recipe.seed,
         **network,
     )
 
 
-def _network_arguments(config: Config) -> dict[str, Any]:
+def _network_arguments(recipe: Recipe) -> dict[str, Any]:
     return {
-        "hidden_units": config.hidden,
-        "activation": config.activation,
-        "dropout": config.dropout,
-        "batch_norm": config.batch_norm,
-        "bfloat16": config.bfloat16,
+        "hidden_units": recipe.hidden,
+        "activation": recipe.activation,
+        "dropout": recipe.dropout,
+        "batch_norm": recipe.batch_norm,
+        "bfloat16": recipe.bfloat16,
     }
 
 

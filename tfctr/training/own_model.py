@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.dataset.rowstore import Rows
 from tfctr.errors import InputError
 from tfctr.models import MODELS
 
@@ -16,7 +15,7 @@ _ROWS = 61
 _RANDOM_TRIALS = 20
 
 
-def require_logits(model: Any, rows: Rows) -> None:
+def require_logits(model: Any, rows: dict[str, np.ndarray]) -> None:
     """Builds the model on some of these rows, and refuses it unless it gives one logit for each."""
     if not isinstance(model, keras.Model):
         raise InputError(f"model must give a Keras model, not {type(model).__name__}.")

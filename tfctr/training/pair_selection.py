@@ -5,10 +5,11 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from tfctr.dataset.rowstore import join_rows
-from tfctr.features.pairs import RATE_BUCKETS, joinable_fields, joint_keys, rate_buckets
+from tfctr.dataset.rows import Rows, joined
+from tfctr.features.crosses import joint_keys
+from tfctr.features.rates import RATE_BUCKETS, rate_buckets
 from tfctr.metrics import logit, sigmoid
-from tfctr.training.trainer import Encoded
+from tfctr.training.preparation import EncodedLog
 
 _MOST_FIELDS = 24
 _MOST_PAIRS = 16
@@ -19,30 +20,35 @@ _SIGNIFICANT = 5.0
 _STEP = 0.5
 
 
-def useful_pairs(rows: Encoded, ctr: np.ndarray) -> list[tuple[str, ...]]:
+def useful_pairs(rows: EncodedLog, ctr: np.ndarray) -> list[tuple[str, ...]]:
     """Boosts the validation rows' predictions with one pair's rate buckets at a time."""
-    train, layout = join_rows(list(rows.train)), rows.encoding.layout
-    step = -(-len(ctr) // _JUDGED_ROWS)
-    ids, labels, logits = (
-        rows.valid["ids"][::step],
-        rows.valid["labels"][::step],
-        logit(ctr[::step]),
+    judged, features = slice(None, None, -(-len(ctr) // _JUDGED_ROWS)), rows.features
+    train, valid = (
+        own.but(ids=np.asfortranarray(own.ids))
+        for own in (joined(list(rows.train)), rows.valid.take(judged))
     )
-    center = float(logit(train["labels"].mean()))
-    train_ids, ids = np.asfortranarray(train["ids"]), np.asfortranarray(ids)
+    labels, logits, center = (
+        valid.labels.clicks,
+        logit(ctr[judged]),
+        float(logit(train.labels.clicks.mean())),
+    )
+
+    def keys(sources: tuple[str, ...], own: Rows) -> np.ndarray:
+        return joint_keys(*(features.ids_of(sources[end], own) for end in (0, -1)))
 
     def buckets(sources: tuple[str, ...]) -> np.ndarray:
-        codes, distinct = pd.factorize(joint_keys(layout, sources, ids))
+        codes, distinct = pd.factorize(keys(sources, valid))
         # Keys that validation lacks fall into the spare bin 0.
-        bins = pd.Index(distinct).get_indexer(joint_keys(layout, sources, train_ids)) + 1
+        bins = pd.Index(distinct).get_indexer(keys(sources, train)) + 1
         counts = np.bincount(bins, minlength=len(distinct) + 1)[1:]
-        clicks = np.bincount(bins, train["labels"], len(distinct) + 1)[1:]
+        clicks = np.bincount(bins, train.labels.clicks, len(distinct) + 1)[1:]
         return rate_buckets(counts, clicks, center)[codes]
 
     def variety(field: str) -> int:
-        return len(pd.unique(ids[:, layout.slots_of(field).start]))
+        return len(pd.unique(features.ids_of(field, valid)))
 
-    fields = sorted(joinable_fields(rows.encoding), key=variety, reverse=True)[:_MOST_FIELDS]
+    joinable = [field.name for field in features.fields if field.is_joinable]
+    fields = sorted(joinable, key=variety, reverse=True)[:_MOST_FIELDS]
     singles = [(field,) for field in fields]
     candidates = {pair: buckets(pair) for pair in [*singles, *itertools.combinations(fields, 2)]}
     chosen: list[tuple[str, ...]] = []

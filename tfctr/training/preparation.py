@@ -1,102 +1,124 @@
 """Encodes a log's rows for training, once for each distinct choice of features."""
 
-from collections.abc import Callable, Iterable, Iterator
-
-import numpy as np
+import dataclasses
+from collections.abc import Iterable, Iterator
 
 from tfctr.allocator import release_freed_memory
-from tfctr.config import Config
 from tfctr.dataset.blocks import Block
-from tfctr.dataset.rowstore import Rows, RowStore
+from tfctr.dataset.clicklog import ClickLog
+from tfctr.dataset.rows import Rows
+from tfctr.dataset.rowstore import RowStore
+from tfctr.dataset.seen import SeenRows
 from tfctr.errors import InputError
-from tfctr.features.census import take_census
-from tfctr.features.encoding import Encoding
-from tfctr.features.fitting import PLAIN_FEATURES, encode_and_name, fit_columns, follow_columns
-from tfctr.features.pairs import add_pairs, follow_pairs, recounted
+from tfctr.features import fitting
+from tfctr.features.census import hashes_of, take_census
+from tfctr.features.fitted import Features
 from tfctr.features.vocabulary import RowAllocator
 from tfctr.io.prefetch import prefetched
 from tfctr.progress import Progress
-from tfctr.schema import Column
-from tfctr.training.trainer import Encoded
+from tfctr.recipe import Recipe, recipe_for
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedLog:
+    """The rows that a model trains and is validated on."""
+
+    features: Features
+    train: RowStore
+    valid: Rows
 
 
 class Preparation:
-    """Counts the training rows' ids once, and remembers each encoding that it has made."""
+    """Counts the training rows' ids once, and remembers each encoding that it has made.
+
+    Args:
+        known: Features that are to be used as they are, or followed.
+        seen: The rows that an earlier run has trained on.
+
+    Attributes:
+        log: Less the validation rows that are also trained on.
+    """
 
     def __init__(
         self,
-        train: Callable[[], Iterable[Block]],
-        rows: int,
-        sample: Block,
-        valid: Block,
-        columns: list[Column],
-        config: Config,
+        log: ClickLog,
         progress: Progress,
-        earlier: Encoding | None = None,
+        known: Features | None = None,
+        seen: SeenRows | None = None,
     ) -> None:
-        self.rows, self.columns = rows, columns
-        self._train, self.sample, self.valid = train, sample, valid
-        self._progress = progress
-        self._made: dict[tuple[object, ...], Encoded] = {}
-        known = {name: v.keys for name, v in earlier.vocabularies.items()} if earlier else {}
-        self.census = take_census(self._blocks("counting ids"), rows, columns, config, known)
+        self.log, self._progress = log, progress
+        self._made: dict[tuple[object, ...], EncodedLog] = {}
+        known = known or self._draft(recipe_for(log.config, log.train_rows))
+        self.census = take_census(self._blocks("counting ids"), log.train_rows, known, log.config)
+        self._validate_on_unseen(self.census.seen.after(seen) if seen else self.census.seen)
 
-    def single_columns(self, config: Config) -> Encoded:
-        """The rows without crosses or rates."""
-        key = tuple(getattr(config, name) for name in PLAIN_FEATURES)
+    def of_columns(self, recipe: Recipe) -> EncodedLog:
+        """The rows without derived fields."""
+        draft = self._draft(recipe)
+        key = (*draft.of_columns, recipe.min_count)
         if key not in self._made:
-            encoding = fit_columns(self.columns, self.census, self.sample, config)
-            rows = encode_and_name(encoding, self._blocks("encoding"))
-            self._made[key] = self._stored(encoding, rows, config)
+            self._made[key] = self._named(fitting.fit_columns(draft, self.census, recipe))
         return self._made[key]
 
-    def fitted(self, config: Config) -> Encoded:
-        single = self.single_columns(config)
-        key = (single.encoding, config.cross, config.rates)
+    def fitted(self, recipe: Recipe) -> EncodedLog:
+        first, draft = self.of_columns(recipe), self._draft(recipe)
+        key = (first.features, *draft.derived)
         if key not in self._made:
-            self._made[key] = self._with(
-                *add_pairs(single.encoding, single.train, config), single, config
-            )
+            derived = fitting.fit_derived(first.features, draft, first.train, recipe)
+            self._made[key] = self._stored(*derived)
         return self._made[key]
+
+    def following(self, earlier: Features, recipe: Recipe) -> tuple[EncodedLog, RowAllocator]:
+        """The rows under the next generation of features, and which table rows changed hands."""
+        allocator = earlier.allocator()
+        first = self._named(fitting.follow_columns(earlier, self.census, allocator, recipe))
+        derived = fitting.follow_derived(first.features, earlier, first.train, allocator, recipe)
+        return self._stored(*derived), allocator
+
+    def as_given(self, features: Features, recipe: Recipe) -> EncodedLog:
+        encoded = (rows for _, rows in features.encode_each(self._blocks("encoding")))
+        given = self._stored(features, encoded)
+        # Its click rates may have counted these very rows.
+        return (
+            self._stored(*fitting.relearned(features, given.train, recipe))
+            if features.derived
+            else given
+        )
 
     def forget(self) -> None:
         """Frees the encodings that nothing else holds, and their rows on disk."""
         self._made.clear()
         self.census.counts.clear()
 
-    def following(self, earlier: Encoding, config: Config) -> tuple[Encoded, RowAllocator]:
-        """The rows under the next generation of an encoding, and which table rows changed hands."""
-        allocator = earlier.allocator()
-        encoding = follow_columns(earlier, self.census, allocator, config)
-        single = self._stored(encoding, encode_and_name(encoding, self._blocks("encoding")), config)
-        paired = follow_pairs(encoding, earlier, single.train, allocator, config)
-        return self._with(*paired, single, config), allocator
+    def _draft(self, recipe: Recipe) -> Features:
+        return fitting.draft_features(self.log.columns, self.log.sample, recipe)
 
-    def as_given(self, encoding: Encoding, config: Config) -> Encoded:
-        encoded = encoding.encode_each(self._blocks("encoding"))
-        given = self._stored(encoding, (rows for _, rows in encoded), config)
-        # Its click rates may have counted these very rows.
-        return self._with(*recounted(encoding, given.train, config), given, config)
+    def _named(self, features: Features) -> EncodedLog:
+        return self._stored(features, fitting.encode_and_name(features, self._blocks("encoding")))
 
-    def _with(
-        self, encoding: Encoding, rows: Iterable[Rows], single: Encoded, config: Config
-    ) -> Encoded:
-        return single if encoding is single.encoding else self._stored(encoding, rows, config)
-
-    def _stored(self, encoding: Encoding, rows: Iterable[Rows], config: Config) -> Encoded:
-        store = RowStore(prefetched(rows), config.seed, config.cache_dir)
-        weights, labels = self.valid.targets["weights"], self.valid.targets["labels"]
-        valid_weights = np.bincount(labels.astype(int), weights)
-        if not 0 < store.click_weight < store.total_weight or not valid_weights.all():
+    def _stored(self, features: Features, rows: Iterable[Rows]) -> EncodedLog:
+        config, valid = self.log.config, self.log.valid
+        if not isinstance(rows, RowStore):
+            rows = RowStore(prefetched(rows), config.seed, config.cache_dir)
+        if not 0 < rows.click_weight < rows.total_weight or not valid.labels.has_both_classes():
             raise InputError(
                 f"Column {config.weight!r} gives all clicks or all non-clicks the weight 0, in the "
                 "training or the validation rows. Both classes are needed."
             )
-        return Encoded(encoding, store, encoding.encode(self.valid))
+        return EncodedLog(features, rows, features.encode(valid))
 
     def _blocks(self, activity: str) -> Iterator[Block]:
         release_freed_memory()
-        with self._progress.bar(activity, self.rows) as bar:
-            for block in prefetched(self._train()):
+        with self._progress.bar(activity, self.log.train_rows) as bar:
+            for block in prefetched(self.log.train()):
                 yield block
                 bar.update(len(block))
+
+    def _validate_on_unseen(self, seen: SeenRows) -> None:
+        log = self.log
+        hashes = hashes_of(log.valid, log.columns)
+        if seen.tells_rows_apart(log.chance) and seen.share_held(hashes, log.chance):
+            rest = log.valid.where(~seen.holds(hashes))
+            if rest.labels.has_both_classes(each=10):
+                note = f"Left out {len(hashes) - len(rest):,} validation rows that also train."
+                self.log = dataclasses.replace(log, valid=rest, notes=[*log.notes, note])

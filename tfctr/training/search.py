@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tfctr.config import Config
 from tfctr.errors import TrainingError
 from tfctr.evaluation.validation import calibrate
 from tfctr.models import MODELS
 from tfctr.models.base import DeepModel
 from tfctr.progress import Progress
-from tfctr.training.checkpoints import Checkpoints
+from tfctr.recipe import Recipe, recipe_for
 from tfctr.training.models import train_phases
 from tfctr.training.pair_selection import useful_pairs
 from tfctr.training.preparation import Preparation
-from tfctr.training.recipe import with_recipe
-from tfctr.training.trainer import History, Phase, Surroundings
+from tfctr.training.resuming import History
+from tfctr.training.trainer import Phase, Trainer
 
 Choices = dict[str, Any]
 
@@ -36,31 +35,32 @@ class Search:
         phases: The winner as it was trained, unless that was before a checkpoint.
     """
 
-    def __init__(
-        self, preparation: Preparation, config: Config, surroundings: Surroundings, positions: int
-    ) -> None:
-        self._preparation, self._config, self._positions = preparation, config, positions
-        self._around = surroundings
-        saved = surroundings.checkpoints.load("search", surroundings.progress)
+    def __init__(self, preparation: Preparation, trainer: Trainer) -> None:
+        self._preparation, self._log, self._trainer = preparation, preparation.log, trainer
+        self._config = preparation.log.config
+        saved = trainer.checkpoints.load("search", trainer.progress)
         self._earlier = {trial["name"]: trial for trial in saved[0]} if saved else {}
-        if np.ptp(surroundings.cluster.gather(np.array([len(self._earlier)]))):
+        if np.ptp(trainer.cluster.gather(np.array([len(self._earlier)]))):
             self._earlier = {}
-        self._wants_pairs = None in (config.rates, config.cross)
+        self._wants_pairs = None in (self._config.rates, self._config.cross)
         self.trials: list[dict[str, Any]] = []
         self.phases: list[Phase] = []
         self._best: dict[str, Any] = {"choices": {}, "cost": math.inf, "epoch": math.inf}
 
     def run(self) -> Choices:
         if self._earlier:
-            self._around.progress.say("search: resuming from the checkpoint")
+            self._trainer.progress.say("search: resuming from the checkpoint")
         tried = []
         for name, change in self._portfolio():
             choices = self._best["choices"] | change
-            recipe = with_recipe(self._config, self._preparation.rows, choices)
+            recipe = recipe_for(self._config, self._log.train_rows, choices)
             if recipe not in tried:
                 tried.append(recipe)
                 self._judge(self._earlier.get(name) or self._try(name, choices, recipe))
         return self._best["choices"]
+
+    def summary(self) -> list[dict[str, Any]]:
+        return [{k: v for k, v in t.items() if k not in ("pairs", "cost")} for t in self.trials]
 
     def _portfolio(self) -> Iterator[tuple[str, Choices]]:
         yield "plain", {}
@@ -81,46 +81,43 @@ class Search:
             yield "weaker L2", {"l2_factor": 0.1}
         elif not is_deep:
             yield "far stronger L2", {"l2_factor": 30}
-        elif self._preparation.rows >= _NORMALIZED_FROM_ROWS:
+        elif self._log.train_rows >= _NORMALIZED_FROM_ROWS:
             yield "batch norm", {"batch_norm": True, "dropout": 0.2}
         if self._best["choices"].get("rates") or self._config.rates is not None:
             yield "crosses", {"cross": [pair for pair in pairs if len(pair) == 2][:_CROSSES]}
 
     def _may_smooth(self) -> bool:
         """Whether there are numbers, and the user joins none to a field, which takes buckets."""
-        numeric = {c.name.lower() for c in self._preparation.columns if c.kind == "numeric"}
+        numeric = {c.name.lower() for c in self._log.columns if c.kind == "numeric"}
         joined = [*(self._config.cross or ()), *(self._config.rates or ())]
         is_open = bool(numeric) and self._config.numeric_encoding is None
         return is_open and numeric.isdisjoint(name.lower() for names in joined for name in names)
 
     def _spans_days(self) -> bool:
-        sample, columns = self._preparation.sample, self._preparation.columns
+        sample, columns = self._log.sample, self._log.columns
         days = [sample.numbers(c.name) // 86_400 for c in columns if c.kind == "time"]
         return any(len(np.unique(own[np.isfinite(own)])) > 1 for own in days)
 
-    def _try(self, name: str, choices: Choices, recipe: Config) -> dict[str, Any]:
+    def _try(self, name: str, choices: Choices, recipe: Recipe) -> dict[str, Any]:
         start = time.monotonic()
         trial: dict[str, Any] = {"name": name, "choices": choices, "cost": math.inf}
         rows = self._preparation.fitted(recipe)
-        quiet = Surroundings(
-            self._around.cluster, Progress(False), Checkpoints(), hopeless=self._is_hopeless
-        )
+        quiet = Trainer(self._trainer.cluster, Progress(False), listeners=[self._is_hopeless])
         try:
-            with self._around.progress.bar(f"search: {name}"):
-                phases = train_phases(rows, recipe, quiet, self._positions)
+            with self._trainer.progress.bar(f"search: {name}"):
+                phases = train_phases(rows, recipe, quiet, len(self._log.positions))
         except TrainingError:
             if not self.trials:
                 raise
             return trial | {"val_loss": math.nan, "val_auc": math.nan, "epoch": 0, "seconds": 0}
         last = phases[-1]
-        last.release()
         trial |= {key: last.best[key] for key in ("cost", "val_loss", "val_auc", "epoch")}
         if self._improves(trial):
             self.phases = phases
             if self._wants_pairs:
-                logits = self._around.cluster.as_on_chief(last.logits(rows.valid))
-                _, served = calibrate(logits, last.position_biases, rows.valid, recipe)
-                single = self._preparation.single_columns(recipe)
+                logits = self._trainer.cluster.as_on_chief(last.logits(rows.valid))
+                _, served = calibrate(logits, last.position_biases, rows.valid.labels, recipe)
+                single = self._preparation.of_columns(recipe)
                 trial["pairs"] = useful_pairs(single, served(logits))
         return trial | {"seconds": time.monotonic() - start}
 
@@ -132,8 +129,8 @@ class Search:
         if trial["kept"]:
             self._best = trial
         self.trials.append(trial)
-        self._around.checkpoints.save("search", self.trials)
-        self._around.progress.say(
+        self._trainer.checkpoints.save("search", self.trials)
+        self._trainer.progress.say(
             "search: {name:<15} valid log loss {val_loss:.4f}  AUC {val_auc:.4f}  "
             "{seconds:.1f} s".format(**trial)
             + "  kept" * trial["kept"]
@@ -141,6 +138,9 @@ class Search:
 
     def _is_hopeless(self, history: History) -> bool:
         """Whether it has had the winner's time, and going on at its recent pace would not do."""
+        # Only the last phase can tell whether a recipe is worth finishing.
+        if history[-1]["phase"] != self._config.model:
+            return False
         if history[-1]["epoch"] < self._best["epoch"] or len(history) < 4:
             return False
         costs = np.minimum.accumulate([entry["cost"] for entry in history])

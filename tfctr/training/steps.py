@@ -1,14 +1,18 @@
 """Gradient steps, many for each call into TensorFlow, on one device or many."""
 
+import operator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.dataset.rowstore import Rows
+from tfctr.dataset.rows import Labels, Rows
 from tfctr.optimizers import LazyAdam, unwrapped
 from tfctr.training.cluster import Cluster
+
+# A model's inputs, and the arrays of their `Labels`.
+Batches = tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]
 
 # A slot's bias must settle before the features that go with the slot take its credit.
 _POSITION_RATE = 0.02
@@ -55,54 +59,57 @@ class Stepper:
         slots = [variable for optimizer, _ in self._groups for variable in optimizer.variables]
         return [*self._model.variables, *self.position_biases, *slots]
 
-    def arrange(self, rows: Rows) -> dict[str, tf.Tensor]:
-        """This worker's share of whole batches: (steps, local replicas, rows, ...)."""
-        cluster = self._cluster
-        steps = len(rows["labels"]) // self.batch_size
-        shape = (steps, cluster.workers, cluster.local_replicas, self._replica_rows)
-        return {
-            name: tf.constant(array.reshape(shape + array.shape[1:])[:, cluster.worker])
-            for name, array in rows.items()
-            if name != "groups"
-        }
+    @property
+    def position_logits(self) -> np.ndarray:
+        return np.ravel([biases.numpy() for biases in self.position_biases])
 
-    def train(self, batches: dict[str, tf.Tensor]) -> float:
+    def arrange(self, rows: Rows) -> Batches:
+        """This worker's share of whole batches: (steps, local replicas, rows, ...)."""
+        cluster, steps = self._cluster, len(rows) // self.batch_size
+        shape = (steps, cluster.workers, cluster.local_replicas, self._replica_rows)
+        return tf.nest.map_structure(
+            lambda array: tf.constant(array.reshape(shape + array.shape[1:])[:, cluster.worker]),
+            (rows.inputs, rows.labels.for_loss().arrays()),
+        )
+
+    def train(self, batches: Batches) -> float:
         """Takes a step on each arranged batch. Returns the sum of their losses."""
-        specs = {n: tf.TensorSpec([None, *t.shape[1:]], t.dtype) for n, t in batches.items()}
-        run = self._run.get_concrete_function(specs)
+        each = tf.nest.map_structure
+        run = self._run.get_concrete_function(
+            each(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batches)
+        )
         if self._cluster.replicas == 1:
             return float(run(batches))
         # Collectives in a graph's loop share their keys, and then mix up the steps' gradients.
-        steps = range(len(batches["labels"]))
-        return float(sum(run({n: t[s : s + 1] for n, t in batches.items()}) for s in steps))
+        steps = (operator.itemgetter(slice(s, s + 1)) for s in range(len(batches[0]["ids"])))
+        return float(sum(run(each(step, batches)) for step in steps))
 
-    def _steps(self, batches: dict[str, tf.Tensor]) -> tf.Tensor:
+    def _steps(self, batches: Batches) -> tf.Tensor:
         strategy, local = self._cluster.strategy, self._cluster.local_replicas
 
         def step(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            def share(context: Any) -> dict[str, tf.Tensor]:
+            def share(context: Any) -> Batches:
                 replica = context.replica_id_in_sync_group % local
-                return {name: tensor[index][replica] for name, tensor in batches.items()}
+                return tf.nest.map_structure(lambda tensor: tensor[index][replica], batches)
 
             batch = strategy.experimental_distribute_values_from_function(share)
             return index + 1, total + strategy.reduce(
                 "sum", strategy.run(self._step, [batch]), None
             )
 
-        steps = tf.shape(batches["labels"])[0]
+        steps = tf.shape(batches[0]["ids"])[0]
         return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[
             1
         ]
 
     @tf.autograph.experimental.do_not_convert
-    def _step(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:
+    def _step(self, batch: Batches) -> tf.Tensor:
+        inputs, labels = batch[0], Labels(**batch[1])
         with tf.GradientTape() as tape:
-            inputs = {"ids": batch["ids"], "values": batch["values"]}
             logits = tf.cast(tf.reshape(self._model(inputs, training=True), [-1]), tf.float32)
             for biases in self.position_biases:
-                logits += tf.gather(biases.value, batch["positions"])
-            losses = tf.nn.softplus(logits) - batch["labels"] * logits
-            loss = tf.reduce_sum(losses * batch["weights"]) * self._loss_scale
+                logits += tf.gather(biases.value, labels.positions)
+            loss = labels.loss(logits) * self._loss_scale
             penalty = sum(tf.cast(term, tf.float32) for term in self._model.losses)
             penalised = loss + penalty / self._cluster.replicas
         gradients = _gradients(tape, penalised, [variables for _, variables in self._groups])

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tfctr.config import Config
-from tfctr.features.fitting import PLAIN_FEATURES
+import msgspec
+
+from tfctr.config import Config, Names, NumericEncoding
 
 _LEARNING_RATES = {"lr": 0.2, "fm": 0.01}
 _LARGE_LOG = 1_000_000
@@ -22,7 +23,29 @@ _AVERAGED_ROWS = 300_000
 _AVERAGED_EPOCHS = 2
 
 
-def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Config:
+class Recipe(Config, frozen=True, kw_only=True):
+    """The settings as a model is trained with them. A `Config` is what the user asked for."""
+
+    cross: tuple[tuple[str, str], ...]
+    rates: tuple[Names, ...]
+    min_count: int
+    numeric_encoding: NumericEncoding
+    buckets: int
+    day_field: bool
+    embedding_dim: int
+    hidden: tuple[int, ...]
+    dropout: float
+    batch_norm: bool
+    l2: float
+    batch_size: int
+    learning_rate: float
+    validations_per_epoch: int
+    patience: int
+    rate_cut: float
+    averaging: float
+
+
+def recipe_for(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Recipe:
     """The settings for this many training rows: the user's, then the choices, then plain ones.
 
     Choices named `..._factor` scale the plain values, so one that was made on a sample suits the
@@ -36,7 +59,10 @@ def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> C
     averaged_epochs = min(_AVERAGED_ROWS / rows, _AVERAGED_EPOCHS, config.epochs / 10)
     l2 = min(_L2_TIMES_ROWS.get(config.model, _DEEP_L2_TIMES_ROWS) / rows, _LARGEST_L2)
     plain = {
-        **PLAIN_FEATURES,
+        "min_count": 2,
+        "numeric_encoding": "bucket",
+        "buckets": 16,
+        "day_field": False,
         "cross": (),
         "rates": (),
         "embedding_dim": 8,
@@ -55,7 +81,7 @@ def with_recipe(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> C
         plain["fm_learning_rate"] = _LEARNING_RATES["fm"]
         fm_l2 = _L2_TIMES_ROWS["fm"] * choices.pop("fm_l2_factor", 1) / rows
         plain["fm_l2"] = _rounded(min(fm_l2, _LARGEST_L2))
-    return config.filled(plain | choices).updated(search=False)
+    return msgspec.convert(plain | choices | config.to_dict() | {"search": False}, Recipe)
 
 
 def _rounded(number: float) -> float:

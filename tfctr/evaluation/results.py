@@ -1,0 +1,79 @@
+"""What metrics.json says of a model that has just been trained."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfctr import schema
+from tfctr.dataset.blocks import Block
+from tfctr.dataset.clicklog import ClickLog
+from tfctr.dataset.rows import Rows
+from tfctr.evaluation import importance
+from tfctr.evaluation.measuring import evaluate
+from tfctr.features.census import hashes_of
+from tfctr.record import Record
+from tfctr.trained import TrainedModel
+
+
+def measure_run(
+    trained: TrainedModel, log: ClickLog, valid: Rows, logits: np.ndarray, first_model: keras.Model
+) -> dict[str, Any]:
+    """`logits` are those of the validation rows. An FNN's `first_model` is its FM."""
+    record, recipe = trained.record, trained.record.recipe
+    labels, scores = valid.labels.of_all_traffic(recipe), record.calibrations.served(logits)
+    results: dict[str, Any] = {"model": recipe.model, "valid": labels.summary(scores)}
+    notes = list(log.notes)
+    if recipe.calibrate and not labels.has_enough_clicks:
+        notes.append("The validation rows hold too few clicks to calibrate the scores' spread on.")
+    held = {"valid": ("validation", log.valid, log.valid_digests)}
+    if log.test and trained.evidence and trained.evidence.test:
+        results["test"] = evaluate(trained, log.test.batches(), recipe)
+        del results["test"]["drift"]
+        held["test"] = "test", trained.evidence.test, log.test.digests
+    for key, (title, rows, digests) in held.items():
+        if share := _trained_share(rows, digests, record):
+            results[key]["trained_on"] = share
+            notes.append(
+                f"{share:.0%} of the {title} rows were trained on, so their metrics are too good."
+            )
+    return results | {
+        "train_rows": log.train_rows,
+        "split": log.split,
+        "notes": notes,
+        "search": [],
+        "columns": _describe_columns(trained),
+        "left_out": log.inputs.left_out,
+        "importance": importance.field_importance(trained, valid),
+        "field_pairs": importance.field_pairs(first_model, trained.features.layout, valid),
+        "score_bins": importance.score_bins(labels, scores),
+    }
+
+
+def _trained_share(rows: Block, digests: list[str], record: Record) -> float:
+    lineage = record.lineage
+    if set(digests) & set(lineage.consumed) or record.seen.tells_rows_apart(lineage.chance):
+        return record.seen.share_held(hashes_of(rows, record.inputs.columns), lineage.chance)
+    return 0.0
+
+
+def _describe_columns(trained: TrainedModel) -> list[dict[str, Any]]:
+    features, record = trained.features, trained.record
+    return [
+        {
+            "name": column.name,
+            "input": served,
+            "kind": column.kind,
+            "dtype": column.dtype,
+            "encoding": ", ".join(
+                field.describe(features)
+                for field in features.of_columns
+                if field.sources[0] == column.name
+            ),
+            "missing": record.baseline.missing[column.name],
+            "remark": record.inputs.remarks.get(column.name, ""),
+        }
+        for column, served in zip(
+            features.columns, schema.input_names(features.columns), strict=True
+        )
+    ]

@@ -1,0 +1,156 @@
+"""What every kind of field does. Nothing outside a kind's own file asks which kind a field is."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from tfctr.dataset.blocks import Block, Values
+from tfctr.dataset.counting import Counts
+from tfctr.dataset.rows import Rows
+from tfctr.dataset.rowstore import RowStore
+from tfctr.features.vocabulary import RowAllocator, Vocabulary
+from tfctr.recipe import Recipe
+from tfctr.schema import Column
+
+if TYPE_CHECKING:
+    from tfctr.features.fitted import Features
+    from tfctr.features.graph import Request
+
+# Table rows and the numbers that go with them, each (N, slots) or None.
+Encoded = tuple[tf.Tensor | None, tf.Tensor | None]
+Rewrite = Callable[[Rows], np.ndarray]
+
+
+@dataclasses.dataclass
+class Draft:
+    """What a kind fits its fields to, and the `fields` of the kinds before it."""
+
+    columns: Sequence[Column]
+    sample: Block
+    recipe: Recipe
+    fields: list["Field"] = dataclasses.field(default_factory=list)
+
+    def columns_of(self, *kinds: str) -> list[Column]:
+        """By name, so that the order of a log's columns changes nothing."""
+        return sorted((c for c in self.columns if c.kind in kinds), key=lambda c: c.name)
+
+    def unused_name(self, name: str) -> str:
+        while name in {other.name for other in (*self.columns, *self.fields)}:  # type: ignore[attr-defined]
+            name += "'"
+        return name
+
+
+class Tally(NamedTuple):
+    """The ids in a block of rows, and sizes of which the largest over all blocks count."""
+
+    counts: Counts
+    extent: tuple[float, ...] = ()
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="kind"):
+    """One input of a model.
+
+    Attributes:
+        sources: Its column or, if it is derived, the fields that it is made from.
+        first_row, rows: Its own block of the table: its buckets, or the rows that rare ids share.
+        vocabulary: The name of what gives single ids their rows, if anything does. Fields that
+            name the same one have the same rows.
+        is_derived: It is made from other fields' rows, once those are known.
+        is_joinable: It has one row of the table at a time, so that others can be derived from it.
+        is_scaled: Each of its slots comes with a number.
+    """
+
+    name: str
+    sources: tuple[str, ...]
+    first_row: int = 0
+    rows: int = 1
+    vocabulary: str = ""
+
+    is_derived: ClassVar[bool] = False
+    is_joinable: ClassVar[bool] = False
+    is_scaled: ClassVar[bool] = False
+
+    @classmethod
+    def fit(cls, draft: Draft) -> Iterable[Self]:
+        """The fields of this kind that the columns and the recipe call for."""
+        raise NotImplementedError
+
+    @classmethod
+    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+        """Graph operations for several fields at once, as each operation costs a request time."""
+        raise NotImplementedError
+
+    def describe(self, features: "Features") -> str:
+        """A few words for the report."""
+        raise NotImplementedError
+
+    def row_labels(self) -> list[Any]:
+        """What each row of its block stands for."""
+        return list(range(self.rows))
+
+    @property
+    def slots(self) -> int:
+        """Its share of a model's `ids`. A field with none is a number that bypasses the table."""
+        return 1
+
+    def but(self, **attributes: Any) -> Self:
+        return msgspec.structs.replace(self, **attributes)
+
+    # Kinds with a vocabulary override what follows.
+
+    def tally(
+        self, column: Column, values: Values, keys: np.ndarray, counts: np.ndarray
+    ) -> Tally | None:
+        """Counts a block's ids, given its distinct values, their keys and how often each came."""
+        return None
+
+    def sized(self, extent: Sequence[float]) -> Self:
+        """Fitted to the `extent` of its tallies."""
+        return self
+
+    def with_overflow(self, rows: int) -> Self:
+        """With this many rows for the frequent ids that the vocabulary has no room for."""
+        return self.but(rows=rows)
+
+    @property
+    def shared_rows(self) -> int:
+        """Over how many rows of its block the ids without one of their own are hashed."""
+        return self.rows
+
+    def lookup_keys(self, keys: np.ndarray) -> np.ndarray:
+        """The graph's keys for its vocabulary's."""
+        return keys
+
+    def ids_at(self, column: Column, values: Values, slots: np.ndarray) -> Values:
+        """The raw id in one slot of each of these values."""
+        return values
+
+    def unseen(self, ids: np.ndarray, scales: np.ndarray | None = None) -> np.ndarray:
+        """Which of its slots hold an id without a row of its own."""
+        return (ids >= self.first_row) & (ids < self.first_row + self.rows)
+
+    def follow(self, vocabulary: Vocabulary, allocator: RowAllocator) -> Vocabulary:
+        """Its vocabulary at a warm start, after the ids before it gave back `allocator.freed`."""
+        return vocabulary
+
+    # Derived kinds override what follows.
+
+    def wanted_keys(self, features: "Features", rows: Rows) -> np.ndarray | None:
+        """The keys in these training rows that may get a row of their own."""
+        return None
+
+    def learn(self, features: "Features", store: RowStore, recipe: Recipe) -> Rewrite | None:
+        """Takes in the training rows' labels. Returns what gives those rows its ids without."""
+        return None
+
+    def without_labels(self, vocabulary: Vocabulary) -> Vocabulary:
+        """Its vocabulary, less whatever `learn` has put there."""
+        return vocabulary
+
+    def without_own_labels(self, features: "Features", rows: Rows) -> np.ndarray:
+        """Its ids for rows that it has learned from, as if it hadn't."""
+        return features.ids_of(self.name, rows)

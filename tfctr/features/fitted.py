@@ -1,0 +1,157 @@
+"""Fitted features: the fields and their vocabularies, applied to blocks and kept on disk."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tensorflow as tf
+
+from tfctr import migrations
+from tfctr.dataset.blocks import Block
+from tfctr.dataset.rows import Rows
+from tfctr.features import crosses, ids, lists, numbers, rates, times
+from tfctr.features.field import Field
+from tfctr.features.graph import Request, lookup_table
+from tfctr.features.keys import as_tensor
+from tfctr.features.vocabulary import RowAllocator, Vocabulary
+from tfctr.io.arrays import load_arrays, save_arrays
+from tfctr.io.prefetch import map_ahead
+from tfctr.layers.embedding import Inputs
+from tfctr.layout import Layout
+from tfctr.schema import Column
+
+# In the order of a model's inputs: scaled fields, other fields, derived ones, dense numbers.
+KINDS: list[type[Field]] = [
+    *(lists.ListField, numbers.SmoothField, numbers.ValueField),
+    *(ids.IdField, numbers.BucketField, times.TimeField),
+    *(crosses.CrossField, rates.RateField),
+    numbers.DenseField,
+]
+_NO_NAMES = pa.schema({"row": pa.int32(), "value": pa.string()}).empty_table()
+
+
+@dataclasses.dataclass(eq=False)
+class Features:
+    """Everything that was fitted.
+
+    Attributes:
+        fields: In the order of a model's inputs, but for dense numbers, which may stand anywhere.
+        generation: How many warm starts lie behind it.
+        names: The raw `value` of each `row` that belongs to one id.
+    """
+
+    columns: list[Column]
+    fields: list[Field]
+    vocabularies: dict[str, Vocabulary]
+    table_rows: int
+    generation: int = 0
+    names: pa.Table = dataclasses.field(default_factory=lambda: _NO_NAMES)
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout(
+            fields=tuple(field.name for field in self.fields if field.slots),
+            table_rows=max(self.table_rows, 1),
+            scaled_widths=tuple(field.slots for field in self.fields if field.is_scaled),
+            dense=tuple(field.name for field in self.fields if not field.slots),
+        )
+
+    @functools.cached_property
+    def table(self) -> tf.lookup.experimental.DenseHashTable:
+        with tf.init_scope():
+            return lookup_table(self.fields, self.vocabularies)
+
+    @property
+    def of_columns(self) -> list[Field]:
+        return [field for field in self.fields if not field.is_derived]
+
+    @property
+    def derived(self) -> list[Field]:
+        return [field for field in self.fields if field.is_derived]
+
+    def field(self, name: str) -> Field:
+        return next(field for field in self.fields if field.name == name)
+
+    def column(self, field: Field) -> Column:
+        return next(column for column in self.columns if column.name == field.sources[0])
+
+    def ids_of(self, name: str, rows: Rows) -> np.ndarray:
+        """The first slot of a field."""
+        return rows.ids[:, self.layout.slots_of(name).start]
+
+    def graph(self, values: Mapping[str, tf.Tensor], codes: tf.Tensor) -> Inputs:
+        """A model's inputs. See `Request` for the arguments."""
+        return Request(self.columns, self.layout, self.table, values, codes).encode(self.fields)
+
+    def encode(self, block: Block) -> Rows:
+        values = {column.name: as_tensor(block.values[column.name]) for column in self.columns}
+        codes = np.stack([block.codes[name] for name in values], dtype=np.int32, casting="unsafe")
+        with tf.device("CPU"):
+            inputs = self.graph(values, tf.constant(codes))
+        return Rows(np.asarray(inputs["ids"]), np.asarray(inputs["values"]), block.labels)
+
+    def encode_each(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Rows]]:
+        """Each block beside its rows, encoded on several threads."""
+        _ = self.table  # Built once, before the threads need it.
+        return map_ahead(lambda block: (block, self.encode(block)), blocks)
+
+    def with_derived(self, rows: Rows) -> Rows:
+        """Rows that end in the derived fields' ids, given the others'."""
+        known = tf.constant(rows.ids[:, : sum(field.slots for field in self.of_columns)])
+        request = Request([], self.layout, self.table, {}, tf.zeros([0, len(rows)], tf.int32))
+        return rows.but(ids=np.array(request.encode(self.derived, known)["ids"]))
+
+    def unseen(self, block: Block, rows: Rows) -> dict[str, np.ndarray]:
+        """For each column with a vocabulary, which rows hold an id that has no row of its own."""
+        masks = {}
+        for field in self.of_columns:
+            if field.vocabulary:
+                slots, name = self.layout.slots_of(field.name), field.sources[0]
+                unseen = field.unseen(rows.ids[:, slots], rows.values[:, slots])
+                masks[name] = unseen.any(axis=1) & ~block.missing(name)
+        return masks
+
+    def allocator(self) -> RowAllocator:
+        """Hands out rows that these features don't use."""
+        blocks = [field.first_row + np.arange(field.rows) for field in self.fields]
+        own = [vocabulary.admitted().rows for vocabulary in self.vocabularies.values()]
+        return RowAllocator(self.table_rows, blocks + own)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        arrays = {
+            f"{position}.{name}": array
+            for position, vocabulary in enumerate(self.vocabularies.values())
+            for name, array in vocabulary.arrays().items()
+        }
+        save_arrays(folder / "vocabularies.npz", **arrays)
+        described = {
+            name: getattr(self, name) for name in ("columns", "fields", "table_rows", "generation")
+        }
+        migrations.write(folder / "fields.json", described | {"vocabularies": [*self.vocabularies]})
+        pq.write_table(self.names, folder / "names.parquet", use_dictionary=False)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Features":
+        saved, arrays = (
+            migrations.read(folder / "fields.json"),
+            load_arrays(folder / "vocabularies.npz"),
+        )
+        any_kind = functools.reduce(operator.or_, KINDS)
+        return cls(
+            msgspec.convert(saved["columns"], list[Column]),
+            [msgspec.convert(field, any_kind) for field in saved["fields"]],
+            {
+                name: Vocabulary(**{n: arrays[f"{at}.{n}"] for n in Vocabulary.empty().arrays()})
+                for at, name in enumerate(saved["vocabularies"])
+            },
+            saved["table_rows"],
+            saved["generation"],
+            pq.read_table(folder / "names.parquet"),
+        )
