@@ -69,7 +69,7 @@ class ClickLog:
         sources: The digests of each source of training rows, by its name.
         valid_digests: Those of the validation rows' own sources.
         chance: How likely two separate impressions are to have equal inputs.
-        recent_rate: Where the latest rows validate, the click rate of a longer stretch before.
+        recent_from: Where the latest rows validate, when a longer stretch of recent rows begins.
         ends_low: Whether the log's last rows have far fewer clicks than the rest.
         notes: What was passed over or set aside.
     """
@@ -90,7 +90,7 @@ class ClickLog:
     sources: dict[str, list[str]]
     valid_digests: list[str]
     chance: float
-    recent_rate: float | None
+    recent_from: float | None
     ends_low: bool
     notes: list[str]
 
@@ -106,9 +106,12 @@ class ClickLog:
         labels, random = rows.labels.clicks > 0, np.random.default_rng(self.config.seed)
         kept = split.with_fewer_negatives(labels | True, labels, self.config.negative_rate, random)
         block, own = rows.where(kept), self.train
-        if block.labels.folds is None:
-            folds = random.integers(FOLDS, size=len(block), dtype=np.uint8)
-            block = block.with_labels(block.labels.but(folds=folds))
+        # Rows of --valid were in no fold, and were given no time.
+        unknown = {
+            "folds": random.integers(FOLDS, size=len(block), dtype=np.uint8),
+            "times": np.full(len(block), np.nan),
+        }
+        block = block.with_labels(block.labels.but(**unknown | block.labels.arrays()))
 
         def train() -> Iterator[Block]:
             yield block
@@ -243,7 +246,7 @@ def _assembled(
         sources=spool.sources,
         valid_digests=valid_digests,
         chance=partition.chance,
-        recent_rate=partition.recent_rate,
+        recent_from=partition.recent_from,
         ends_low=partition.ends_low,
         notes=[*intake.notes, *partition.notes],
     )

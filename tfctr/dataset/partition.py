@@ -46,10 +46,12 @@ class Partition:
         self._usable = np.ones(len(spool.clicked), bool)
         self._set_aside(self._repeats.copies, "that are copies of others")
 
-        times = None
+        times = self._times = None
         if time_column:
             blocks = (Block.of(batch, [time_column]) for batch in spool.batches())
-            times = np.concatenate([block.numbers(time_column.name) for block in blocks])
+            times = self._times = np.concatenate(
+                [block.numbers(time_column.name) for block in blocks]
+            )
             labels = self.overview.labels.but(times=times[self._overview_rows])
             self.overview = self.overview.with_labels(labels)
         self.period, self.ends_low = period_of(self.overview.labels, spool.digests), False
@@ -59,7 +61,7 @@ class Partition:
 
         self.held_out, self.how = np.zeros_like(self._usable), ""
         self._weights: dict[str, np.ndarray] = {}
-        self.recent_rate: float | None = None
+        self.recent_from: float | None = None
         if holds_out:
             self._hold_out(times, time_column.name if time_column else "")
         rest, random = self._usable & ~self.held_out, np.random.default_rng(config.seed)
@@ -75,7 +77,8 @@ class Partition:
     def labels_for(self, side: Literal["training", "held_out"]) -> dict[str, np.ndarray]:
         """For `Spool.blocks`. A row's click rates count the clicks of the other `folds` only."""
         weights = {"weights": self._weights[side]} if self._weights else {}
-        return {"folds": (self._repeats.lots % FOLDS).astype(np.uint8), **weights}
+        times = {} if self._times is None else {"times": self._times}
+        return {"folds": (self._repeats.lots % FOLDS).astype(np.uint8), **weights, **times}
 
     def _require_classes(self, labels: np.ndarray, holds_out: bool) -> None:
         remedy = f"Check that {self._config.label!r} is the label column, or give more rows."
@@ -110,7 +113,7 @@ class Partition:
                 split.require_both_classes(own, rows, "Give --valid, or more rows.")
             if all(map(split.has_both_classes, sides.values())):
                 self.held_out, self.how = latest, f"the latest by {name}"
-                self.recent_rate = self._recent_rate(size / np.count_nonzero(usable))
+                self.recent_from = self._recent_from(size / np.count_nonzero(usable))
                 return
             self.how += f", as a split by {name} leaves one class on a side"
         if self._repeats.aggregated and self._config.weight and self._divide_impressions():
@@ -145,9 +148,9 @@ class Partition:
         )
         return True
 
-    def _recent_rate(self, held_out_share: float) -> float:
-        """The click rate of the last day, or of three times the held-out rows if that is more."""
+    def _recent_from(self, held_out_share: float) -> float:
+        """The start of the last day, or of three times the held-out rows if that is more."""
         labels, share = self.overview.labels, max(1 - 3 * held_out_share, 0)
         times = np.nan_to_num(labels.times, nan=-np.inf)  # type: ignore[arg-type]
         start = np.quantile(times, share, weights=labels.weights, method="inverted_cdf")
-        return labels.take(np.flatnonzero(times >= min(start, times.max() - split.DAY))).rate
+        return float(min(start, times.max() - split.DAY))

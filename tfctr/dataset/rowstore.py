@@ -37,6 +37,17 @@ class RowStore:
         """The blocks, the same at every pass."""
         return (self._slice(block, 0, 1) for block in self._blocks)
 
+    def since(self, time: float, most: int) -> tuple[Rows, float]:
+        """A sample of the rows from this time on, and the click rate of them all."""
+        parts, totals, stride = [], np.zeros(2), 1
+        for block in self:
+            block = block.take(np.flatnonzero(np.asarray(block.labels.times) >= time))
+            totals += block.labels.click_weights.sum(), block.labels.weights.sum()
+            parts.append(block.take(np.arange(0, len(block), stride)))
+            while sum(map(len, parts)) > max(most, len(parts)):
+                parts, stride = [part.take(slice(None, None, 2)) for part in parts], 2 * stride
+        return joined(parts), float(totals[0] / max(totals[1], 1e-30))
+
     def shuffled(self, epoch: int, sizes: Iterable[int]) -> Iterator[Rows]:
         """One epoch in pieces of these sizes. Any excess is filled with rows of weight 0."""
         windows = self._windows(epoch)

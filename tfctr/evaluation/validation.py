@@ -23,19 +23,6 @@ def calibrate(
     return placed, placed.refitted(logits, placed(shown), labels.weights, scale=False)
 
 
-def steady_level(
-    logits: np.ndarray, position_biases: np.ndarray, labels: Labels, config: Config, recent: float
-) -> float:
-    """The click rate to predict for a log's latest rows: the middle one of three opinions.
-
-    Their own rate is wrong where clicks are late or few. The uncalibrated model's is wrong where
-    it has overfitted. The `recent` rate is wrong where the mix of traffic has changed.
-    """
-    raw = calibrate(logits, position_biases, labels, config.updated(calibrate=False))[1]
-    labels = labels.of_all_traffic(config)
-    return float(np.median([labels.rate, labels.mean(raw(logits)), recent]))
-
-
 def half_of(row_hashes: np.ndarray) -> np.ndarray:
     """0 or 1 for each row, the same in every run."""
     return (row_hashes >> np.uint64(63)).astype(np.intp)
