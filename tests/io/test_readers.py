@@ -24,7 +24,7 @@ from tfctr.columns.profile import Profile
 from tfctr.columns.values import labels, serving_values
 from tfctr.errors import InputError
 from tfctr.io import open_log
-from tfctr.io.cells import LIST_MARK
+from tfctr.io.typed import LIST_MARK
 from tfctr.schema import Column
 
 FRAME = pd.DataFrame(

@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 
 from tfctr.columns import lists, times, values
 from tfctr.errors import InputError
-from tfctr.io.cells import LIST_MARK, Batch
+from tfctr.io.cells import Batch
 from tfctr.io.numbers import is_missing, matches, parse_numbers
+from tfctr.io.typed import LIST_MARK, to_text
 from tfctr.schema import Column, Kind, TimeFormat
 
 _SAMPLE_CELLS = 4096
@@ -29,10 +30,9 @@ class Profile:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._same_text = True
+        self._first_texts: set[str] = set()
         # For each refuted reading, the start of a message about the first cell that refuted it.
         self._against: dict[str, str] = {}
-        self._first_text: str | None = None
         self._number_range = (np.inf, -np.inf)
         self._has_missing_number = False
         self._whole = self._hour_stamps = self._calendar_numbers = True
@@ -47,7 +47,7 @@ class Profile:
         """Whether every row holds the same value, which may be the missing one."""
         lowest, highest = self._number_range
         same_number = self._safe_numbers() and lowest == highest and not self._has_missing_number
-        return bool(self._same_text or same_number)
+        return bool(len(self._first_texts) < 2 or same_number)
 
     @property
     def remark(self) -> str:
@@ -67,17 +67,16 @@ class Profile:
         """Takes in one more batch."""
         cells = batch.cells[self.name]
         used = cells.used()
-        text = cells.values if used.all() else cells.values.filter(used)
-        if not len(text):
+        distinct = cells.distinct if used.all() else cells.distinct.filter(used)
+        if not len(distinct):
             return
-        seen = _Seen(batch, self.name, used, text)
-        if self._same_text:
-            self._first_text = text[0].as_py() if self._first_text is None else self._first_text
-            self._same_text = pc.all(pc.equal(text, self._first_text)).as_py()
+        if len(self._first_texts) < 2:
+            self._first_texts.update(to_text(pc.unique(distinct)[:8]).to_pylist())
         if not {"number", "time"} <= self._against.keys():
-            self._test_numbers_and_times(seen)
-        self._note_marks(text)
-        self._extend_sample(text)
+            self._test_numbers_and_times(batch, used)
+        if cells.is_text:
+            self._note_marks(distinct)
+        self._extend_sample(distinct)
 
     def column(
         self,
@@ -175,30 +174,38 @@ class Profile:
         if reading in self._against:
             raise InputError(f"{self._against[reading]}, {reason}.")
 
-    def _refute(self, reading: str, seen: "_Seen", offending: np.ndarray) -> None:
-        if reading not in self._against and offending.any():
-            self._against[reading] = seen.cite(offending)
+    def _cite(self, batch: Batch, mask: np.ndarray) -> str:
+        return batch.cite(self.name, mask) or ""
 
-    def _test_numbers_and_times(self, seen: "_Seen") -> None:
-        if self._first_date and not np.isnan(times.parse_dates(seen.filled())).any():
-            return
-        numbers = seen.batch.cells[self.name].numbers.where(seen.used)
-        self._refute("number", seen, numbers.unreadable & ~numbers.ambiguous)
-        self._refute("unambiguous", seen, numbers.ambiguous)
-        self._refute("safe", seen, numbers.damaged)
-        present = ~np.isnan(numbers.values)
+    def _refute(self, reading: str, batch: Batch, offending: np.ndarray) -> None:
+        if reading not in self._against and (found := self._cite(batch, offending)):
+            self._against[reading] = found
+
+    def _test_numbers_and_times(self, batch: Batch, used: np.ndarray) -> None:
+        cells = batch.cells[self.name]
+        if self._first_date and cells.is_text:
+            filled = cells.values.filter(pc.not_equal(cells.values, ""))
+            if not np.isnan(times.parse_dates(filled)).any():
+                return
+        numbers = cells.numbers
+        self._refute("number", batch, numbers.unreadable & ~numbers.ambiguous)
+        self._refute("unambiguous", batch, numbers.ambiguous)
+        self._refute("safe", batch, numbers.damaged)
+        present = used & ~np.isnan(numbers.values)
         if present.any():
-            self._first_number = self._first_number or seen.cite(present)
+            self._first_number = self._first_number or self._cite(batch, present)
             self._note_numbers(numbers.values[present])
-        self._has_missing_number |= not present.all()
+        self._has_missing_number |= bool((used & ~present).any())
         if "time" in self._against:
             return
         dated = np.zeros(len(present), bool)
         if numbers.unreadable.any():
-            dated = ~np.isnan(times.parse_dates(seen.text))
-            self._first_date = self._first_date or seen.cite(dated)
-            self._first_unordered_date = seen.cite(matches(seen.text, times.UNORDERED_DATE))
-        self._refute("time", seen, (numbers.unreadable & ~dated) | np.isinf(numbers.values))
+            dated = ~np.isnan(times.parse_dates(cells.distinct))
+            self._first_date = self._first_date or self._cite(batch, dated)
+            if cells.is_text:
+                unordered = matches(cells.values, times.UNORDERED_DATE)
+                self._first_unordered_date = self._cite(batch, unordered)
+        self._refute("time", batch, (numbers.unreadable & ~dated) | np.isinf(numbers.values))
 
     def _note_numbers(self, numbers: np.ndarray) -> None:
         lowest, highest = self._number_range
@@ -220,7 +227,7 @@ class Profile:
             mark for mark in self._free_separators if mark.encode() not in data
         )
 
-    def _extend_sample(self, text: pa.StringArray) -> None:
+    def _extend_sample(self, cells: pa.Array) -> None:
         """Keeps distinct cells from the whole log, as its first rows may be unlike the rest."""
         self._batches += 1
         # Past the first batches, only ever rarer ones are drawn on, as merging takes time.
@@ -228,28 +235,14 @@ class Profile:
             return
         random = np.random.default_rng(self._batches)
         wanted = max(_SAMPLE_CELLS - len(self._sample), _SAMPLE_CELLS // self._batches, 1)
-        if len(text) > wanted:
-            text = text.take(random.choice(len(text), wanted, replace=False))
+        if len(cells) > wanted:
+            cells = cells.take(random.choice(len(cells), wanted, replace=False))
+        text = to_text(cells)
         sample = pc.unique(pa.concat_arrays([self._sample, text.filter(pc.not_equal(text, ""))]))
         room = min(_SAMPLE_CELLS, len(sample) * _SAMPLE_BYTES // max(sample.nbytes, 1) + 1)
         if len(sample) > room:
             sample = sample.take(random.choice(len(sample), room, replace=False))
         self._sample = sample
-
-
-class _Seen:
-    """The values of a batch's column that belong to a row."""
-
-    def __init__(self, batch: Batch, name: str, used: np.ndarray, text: pa.StringArray) -> None:
-        self.batch, self.name, self.used, self.text = batch, name, used, text
-
-    def filled(self) -> pa.StringArray:
-        return self.text.filter(pc.not_equal(self.text, ""))
-
-    def cite(self, mask: np.ndarray) -> str:
-        among_all = np.zeros(len(self.used), bool)
-        among_all[self.used] = mask
-        return self.batch.cite(self.name, among_all) or ""
 
 
 def _spare_bits(ids: np.ndarray) -> int:

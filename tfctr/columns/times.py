@@ -32,11 +32,12 @@ _TICKS: dict[TimeFormat, float] = {
 _LATEST = 1e11
 
 
-def parse_dates(text: pa.StringArray) -> np.ndarray:
-    """Seconds for each date or timestamp, and NaN for other text. No zone means UTC."""
+def parse_dates(text: pa.Array) -> np.ndarray:
+    """Seconds for each date or timestamp, and NaN for other cells. No zone means UTC."""
+    if pa.types.is_timestamp(text.type):
+        return _since_1970(text.to_numpy(zero_copy_only=False))
     seconds = np.full(len(text), np.nan)
-    dated = matches(text, _DATE)
-    if dated.any():
+    if pa.types.is_string(text.type) and (dated := matches(text, _DATE)).any():
         dates = text.filter(dated)
         zoned = matches(dates, r":.*(Z|[+-][\d:]+)$")
         parsed = np.empty(len(dates))
@@ -61,8 +62,12 @@ def _to_seconds(dates: pa.StringArray, zone: str | None) -> np.ndarray:
         ):
             dates = pc.replace_substring_regex(dates, written, plain)
         parsed = pd.to_datetime(dates.to_pylist(), format="ISO8601", utc=True, errors="coerce")
-        instants = parsed.tz_localize(None).to_numpy("datetime64[us]")
-    return np.where(np.isnat(instants), np.nan, instants.astype(np.int64) / 1e6)
+        instants = parsed.tz_localize(None).to_numpy()
+    return _since_1970(instants)
+
+
+def _since_1970(instants: np.ndarray) -> np.ndarray:
+    return (instants.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def numbers_to_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarray:

@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 from tfctr.columns.lists import shortened
 from tfctr.columns.times import numbers_to_seconds, parse_dates, request_seconds
 from tfctr.errors import InputError
-from tfctr.io.cells import LIST_MARK, Batch
+from tfctr.io.cells import Batch
 from tfctr.io.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
+from tfctr.io.typed import LIST_MARK, to_text
 from tfctr.schema import Column
 
 # Stands for an id that a float64 input cannot carry. It scores as unseen.
@@ -56,9 +57,8 @@ def labels(batch: Batch, name: str) -> np.ndarray:
     """Each row's label as float32 0 or 1."""
     cells = batch.cells[name]
     values = cells.numbers.values.copy()
-    words = pc.ascii_lower(cells.values)
-    for word, label in _LABEL_WORDS.items():
-        values[matches(words, f"^{word}$")] = label
+    for word, label in _LABEL_WORDS.items() if cells.is_text else ():
+        values[matches(cells.values, f"(?i)^{word}$")] = label
     rule = (
         "but a label must be 0/1, -1/1, true/false or yes/no. "
         "Correct or remove the row, or name another column with --label"
@@ -92,15 +92,12 @@ def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
 
 def _seconds(batch: Batch, column: Column, is_request: bool) -> np.ndarray:
     cells = batch.cells[column.name]
-    seconds = np.full(len(cells.values), np.nan)
-    if is_request:
-        seconds = request_seconds(cells.numbers.values, column.time_format)
-    elif column.time_format:
-        seconds = numbers_to_seconds(cells.numbers.values, column.time_format)
+    convert = request_seconds if is_request else numbers_to_seconds
+    seconds = convert(cells.numbers.values, column.time_format)
     rest = np.isnan(seconds)
-    text = cells.values.filter(rest)
-    seconds[rest] = parse_dates(text)
-    rest[rest] = np.isnan(seconds[rest]) & ~is_missing(text)
+    seconds[rest] = parse_dates(cells.distinct.filter(rest))
+    rest = np.isnan(seconds)
+    rest[rest] = ~is_missing(to_text(cells.distinct.filter(rest)))
     remedy = WRITE_ISO
     if column.time_format:
         since = "" if column.time_format == "YYMMDDHH" else " since 1970"

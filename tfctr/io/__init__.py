@@ -1,4 +1,4 @@
-"""Reads click logs, in any container, as batches of text cells."""
+"""Reads click logs, in any container, as batches of cells."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -7,10 +7,8 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from tfctr.io.numbers import Numbers, parse_numbers
-
-# Joins the items of a native list. Text does not hold it, and trimming leaves it alone.
-LIST_MARK = "\x1f"
+from tfctr.io.numbers import Numbers, parse_numbers, typed_numbers
+from tfctr.io.typed import to_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,30 +16,41 @@ class Cells:
     """One column of a batch, so that each distinct value is parsed and looked up only once.
 
     Attributes:
-        values: The distinct cells as text, with `""` for missing and no nulls. A value may stand
-            twice, or belong to no row.
-        codes: For each row, the position of its cell in `values`.
+        distinct: The distinct cells: numbers or timestamps where the container types them so,
+            and otherwise text. A value may stand twice, or belong to no row.
+        codes: For each row, the position of its cell in `distinct`.
         decimal_mark: `.` or `,` if the file shows which it uses, to settle a number like `1,234`.
     """
 
-    values: pa.StringArray
+    distinct: pa.Array
     codes: np.ndarray
     decimal_mark: str = ""
 
+    @property
+    def is_text(self) -> bool:
+        return pa.types.is_string(self.distinct.type)
+
+    @functools.cached_property
+    def values(self) -> pa.StringArray:
+        """`distinct` as text, with `""` for missing and no nulls. Slow to make from numbers."""
+        return self.distinct if self.is_text else to_text(self.distinct)
+
     @functools.cached_property
     def numbers(self) -> Numbers:
-        """The values read as numbers. Stored cells keep this for the passes that follow."""
-        return parse_numbers(self.values, self.decimal_mark)
+        """`distinct` read as numbers. Stored cells keep this for the passes that follow."""
+        if self.is_text:
+            return parse_numbers(self.distinct, self.decimal_mark)
+        return typed_numbers(self.distinct)
 
     def used(self) -> np.ndarray:
         """A mask of the values that belong to a row."""
-        mask = np.zeros(len(self.values), bool)
+        mask = np.zeros(len(self.distinct), bool)
         mask[self.codes.astype(np.intp)] = True
         return mask
 
     def text(self, row: int) -> str:
         """One row's cell."""
-        return self.values[int(self.codes[row])].as_py()
+        return to_text(self.distinct.slice(int(self.codes[row]), 1))[0].as_py()
 
     def take(self, rows: np.ndarray) -> "Cells":
         """The rows at these positions, or under this mask."""

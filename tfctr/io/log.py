@@ -142,7 +142,7 @@ def _no_column(source: str, name: str, columns: Sequence[str]) -> InputError:
 
 def _check_sizes(batch: Batch) -> Batch:
     for name, cells in batch.cells.items():
-        if cells.values.nbytes > MAX_CELL_BYTES:
+        if cells.is_text and cells.values.nbytes > MAX_CELL_BYTES:
             oversized = pc.binary_length(cells.values).to_numpy() > MAX_CELL_BYTES
             if found := batch.cite(name, oversized):
                 raise InputError(
@@ -167,7 +167,7 @@ def _resize(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
             continue
         waiting.append(batch)
         count += len(batch)
-        size += sum(cells.values.nbytes for cells in batch.cells.values())
+        size += sum(cells.distinct.nbytes for cells in batch.cells.values())
         if count >= most // 2 or size >= _JOINED_BYTES:
             yield _join(waiting)
             waiting, count, size = [], 0, 0

@@ -1,4 +1,4 @@
-"""Reads text as numbers, in the ways that logs and spreadsheets write them."""
+"""Reads cells as numbers, in the ways that logs and spreadsheets write them."""
 
 import dataclasses
 import re
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 # From here on, float64 merges neighbouring integers.
 EXACT_LIMIT = 2.0**53
 
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(19)])
 _MISSING = (
     r"(?i)^(|#?n/?a|n\.a\.|<na>|[+-]?nan|nat|null|\(null\)|none|nil|\\n|missing|--?|[–—?.]"
     r"|#(div/0|value|num|ref|null)!)$"
@@ -31,7 +32,7 @@ _DOTTED_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"
 
 @dataclasses.dataclass(frozen=True)
 class Numbers:
-    """Text read as numbers. Every attribute is aligned with the text.
+    """Cells read as numbers. Every attribute is aligned with the cells.
 
     Attributes:
         values: NaN where a cell is missing or unreadable.
@@ -44,9 +45,6 @@ class Numbers:
     unreadable: np.ndarray
     ambiguous: np.ndarray
     damaged: np.ndarray
-
-    def where(self, mask: np.ndarray) -> "Numbers":
-        return Numbers(*(array[mask] for array in vars(self).values()))
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -88,11 +86,41 @@ def parse_numbers(text: pa.StringArray, decimal_mark: str = "") -> Numbers:
     if rest.any():
         others = text.filter(rest)
         values[rest], unreadable[rest], ambiguous[rest] = _parse_written(others, decimal_mark)
-        # Beyond 20 digits, a number written with an exponent is a quantity and no id.
-        too_long = (abs(values[rest]) >= EXACT_LIMIT) & (abs(values[rest]) < 1e20)
-        damaged[rest] = too_long | matches(others, r"^[+-]?(0\d|\d{20})")
+        damaged[rest] = _too_long(values[rest]) | matches(others, r"^[+-]?(0\d|\d{20})")
     values[unreadable] = np.nan
     return Numbers(values, unreadable, ambiguous, damaged & ~unreadable)
+
+
+def typed_numbers(array: pa.Array) -> Numbers:
+    """What `parse_numbers` would make of the text of these numbers or timestamps."""
+    none = np.zeros(len(array), bool)
+    if pa.types.is_timestamp(array.type):
+        return Numbers(np.full(len(array), np.nan), to_mask(array.is_valid()), none, none)
+    values = array.to_numpy(zero_copy_only=False)
+    with np.errstate(all="ignore"):
+        widened = _as_printed(values) if values.dtype == np.float32 else values.astype(np.float64)
+        return Numbers(widened + 0.0, none, none, _too_long(widened))  # The sum makes 0 of -0.
+
+
+def _as_printed(singles: np.ndarray) -> np.ndarray:
+    """Each float32 as its shortest decimal, so that 0.1 is the 0.1 of a CSV file."""
+    exact = singles.astype(np.float64)
+    left = (exact != np.floor(exact)) | (abs(exact) >= 2.0**63)
+    # Powers of ten are exact up to 1e22. Beyond them, Arrow finds the digits.
+    extreme = left & ((abs(exact) < 1e-13) | (abs(exact) >= 2.0**63))
+    scale = _POWERS_OF_TEN.take(5 - np.floor(np.log10(abs(exact))).astype(int), mode="clip")
+    printed, left = exact, left & ~extreme
+    for _ in range(4):  # Six to nine digits.
+        rounded = np.rint(exact * scale) / scale
+        found = left & (rounded.astype(np.float32) == singles)
+        printed, left, scale = np.where(found, rounded, printed), left & ~found, scale * 10
+    printed[extreme] = _to_float(pa.array(singles[extreme]).cast(pa.string()))
+    return printed
+
+
+def _too_long(values: np.ndarray) -> np.ndarray:
+    # Beyond 20 digits, a number written with an exponent is a quantity and no id.
+    return (abs(values) >= EXACT_LIMIT) & (abs(values) < 1e20)
 
 
 def _parse_written(

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tfctr.io.canonical import is_list
 from tfctr.io.cells import Batch
 from tfctr.io.part import PROBED_ROWS, Options, Part, batch_rows, cell_bytes
 from tfctr.io.prefetch import map_ahead
 from tfctr.io.streams import reading
 from tfctr.io.tables import flatten_structs, pandas_index
+from tfctr.io.typed import is_list
 from tfctr.schema import Kind
 
 _BUFFER_BYTES = 2**18

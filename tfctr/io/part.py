@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfctr.errors import InputError
-from tfctr.io.canonical import UnsupportedTypeError, to_cells
+from tfctr.io.canonical import to_cells
 from tfctr.io.cells import Batch
+from tfctr.io.typed import UnsupportedTypeError
 from tfctr.schema import Kind
 
 MAX_COLUMNS = 10_000
@@ -113,5 +114,5 @@ def batch_rows(columns: int, cell_bytes: float = 0) -> int:
 
 def cell_bytes(batch: Batch) -> float:
     """The mean size of a cell in the longest column."""
-    sizes = (pc.binary_length(c.values).to_numpy()[c.codes].mean() for c in batch.cells.values())
-    return max(sizes, default=0)
+    texts = (cells for cells in batch.cells.values() if cells.is_text)
+    return max((pc.binary_length(c.values).to_numpy()[c.codes].mean() for c in texts), default=0)

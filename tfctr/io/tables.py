@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.errors import InputError
-from tfctr.io.canonical import is_list
 from tfctr.io.cells import Batch
 from tfctr.io.part import PROBED_ROWS, Part, batch_rows, cell_bytes
+from tfctr.io.typed import is_list
 from tfctr.schema import Kind
 
 

@@ -95,6 +95,6 @@ def _to_lists(ragged: Any) -> pa.Array:
     values = ragged.values.numpy()
     items = pa.array(values, pa.binary() if values.dtype == object else None)
     offsets = ragged.row_splits.numpy()
-    if (np.diff(offsets) == 1).all():
-        return items
+    if (lengths := np.diff(offsets)).max() <= 1:
+        return items.take(pa.array(offsets[:-1], mask=lengths == 0))
     return pa.ListArray.from_arrays(offsets.astype(np.int32), items)

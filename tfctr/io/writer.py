@@ -19,10 +19,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.errors import InputError
-from tfctr.io.canonical import join_runs
-from tfctr.io.cells import LIST_MARK, Batch
+from tfctr.io.cells import Batch
 from tfctr.io.numbers import matches
 from tfctr.io.paths import FORMAT_SUFFIXES, split_suffixes
+from tfctr.io.typed import LIST_MARK, join_runs
 from tfctr.locations import local_path
 from tfctr.schema import OUTPUT
 
