@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+import msgspec
+
 Kind = Literal["categorical", "numeric", "time", "multi", "weighted"]
 TimeFormat = Literal["", "seconds", "milliseconds", "microseconds", "nanoseconds", "YYMMDDHH"]
 
@@ -73,8 +75,4 @@ def describe_inputs(columns: Sequence[Column]) -> str:
 
 def parse_inputs(description: str) -> dict[str, Column]:
     """Reads `describe_inputs`, passing over attributes that a later release adds."""
-    known = [field.name for field in dataclasses.fields(Column)]
-    return {
-        name: Column(**{key: column[key] for key in known if key in column})
-        for name, column in json.loads(description).items()
-    }
+    return msgspec.json.decode(description, type=dict[str, Column])
