@@ -4,7 +4,7 @@ import base64
 from html import escape
 
 from tfctr.evaluation.report import tables
-from tfctr.evaluation.report.tables import Results, Table
+from tfctr.evaluation.report.tables import Results
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -17,11 +17,13 @@ body { font: 14px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
        max-width: 1180px; margin: 1.5em auto; padding: 0 1em }
 h1 { font-size: 1.6em; margin: 0 } h2 { font-size: 1.15em; margin: 1.4em 0 .4em }
 p { margin: .4em 0 } .refused { color: #b42318; font-weight: 600 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2em 1.4em .2em 0; text-align: left; border-bottom: 1px solid #e3e6ea }
+table { border: 0; border-collapse: collapse; font-variant-numeric: tabular-nums }
+tbody th { font-weight: normal }
+th, td { padding: .2em 1.4em .2em 0; text-align: left; border: 0; border-bottom: 1px solid #e3e6ea }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(340px, 1fr)); gap: 1em }
 figure { margin: 0 } figcaption { font-weight: 600 } img { width: 100% }
 </style>"""
+_NO_SEARCH = "<p>No search was run.</p>"
 
 
 def render_report(results: Results) -> str:
@@ -40,32 +42,22 @@ def render_report(results: Results) -> str:
             f"<figure><figcaption>{escape(caption)}</figcaption>"
             f'<img alt="{escape(caption)}" src="{source}"></figure>'
         )
-    parts += ["</div>", "<h2>Phases</h2>", _table(tables.phases_table(results))]
-    parts += ["<h2>Columns</h2>", _table(tables.columns_table(results)), "<h2>Search</h2>"]
-    searched = results["search"]
-    parts.append(_table(tables.search_table(results)) if searched else "<p>No search was run.</p>")
+    parts += ["</div>", "<h2>Phases</h2>", tables.phases_table(results).to_html()]
+    parts += ["<h2>Columns</h2>", tables.columns_table(results).to_html(), "<h2>Search</h2>"]
+    parts.append(tables.search_table(results).to_html() if results["search"] else _NO_SEARCH)
     return "\n".join([*parts, "</html>\n"])
 
 
 def _metrics(results: Results) -> list[str]:
     summaries, gate = tables.own_metrics(results), results.get("gate")
     if not gate:
-        return [_table(tables.metrics_table(summaries))]
+        return [tables.metrics_table(summaries).to_html()]
     if "previous" in results:
         for rows, summary in tables.own_metrics(results["previous"]).items():
             summaries[f"version {gate['against']}: its own {rows}"] = summary
     verdict = "Published by force, although" if gate["forced"] else "Refused by the gate:"
     return [
-        _table(tables.metrics_table(summaries | tables.gate_metrics(results))),
+        tables.metrics_table(summaries | tables.gate_metrics(results)).to_html(),
         f"<p>{escape(gate['basis'])}</p>",
         *(f'<p class="refused">{verdict} {escape(text)}.</p>' for text in gate["objections"]),
     ]
-
-
-def _table(table: Table) -> str:
-    tags = ["th", *["td"] * (len(table) - 1)]
-    rows = [
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for tag, row in zip(tags, table, strict=True)
-    ]
-    return "\n".join(["<table>", *rows, "</table>"])

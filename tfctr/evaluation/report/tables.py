@@ -1,35 +1,39 @@
-"""Results as rows of text, the first being the heading."""
+"""Results as tables of text, whose index names the rows."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-Table = list[list[str]]
+import pandas as pd
+
 Results = Mapping[str, Any]
 
-_HEADLINES = {
-    "rows": ("rows", ","),
-    "clicks": ("clicks", ","),
+# The heading and the format of each key that is not shown as it is.
+_SHOWN = {
+    "rows": ("rows", ",.0f"),
+    "clicks": ("clicks", ",.0f"),
     "auc": ("AUC", ".4f"),
     "grouped_auc": ("grouped AUC", ".4f"),
     "log_loss": ("log loss", ".4f"),
     "normalized_entropy": ("norm. entropy", ".4f"),
+    "observed": ("observed", ".4f"),
+    "predicted": ("predicted", ".4f"),
     "predicted_over_observed": ("pred/obs", ".3f"),
+    "epoch": ("best epoch", ".2f"),
+    "val_auc": ("valid AUC", ".4f"),
+    "val_loss": ("valid log loss", ".4f"),
+    "seconds": ("seconds", ".1f"),
+    "missing": ("missing", ".1%"),
+    "missing_in_training": ("in training", ".1%"),
+    "unseen": ("unseen", ".1%"),
+    "unseen_in_training": ("in training", ".1%"),
 }
 
 
-def number(value: float | None, form: str) -> str:
-    return "-" if value is None or math.isnan(value) else format(value, form)
-
-
-def metrics_table(summaries: Mapping[str, Results | None]) -> Table:
+def metrics_table(summaries: Mapping[str, Results | None]) -> pd.DataFrame:
     known = {title: summary for title, summary in summaries.items() if summary}
-    keys = [key for key in _HEADLINES if any(key in summary for summary in known.values())]
-    rows = [
-        [title, *(number(summary.get(key), _HEADLINES[key][1]) for key in keys)]
-        for title, summary in known.items()
-    ]
-    return [["", *(_HEADLINES[key][0] for key in keys)], *rows]
+    keys = ["rows", "clicks", "auc", "grouped_auc", "log_loss", "normalized_entropy"]
+    keys = [key for key in keys if any(key in summary for summary in known.values())]
+    return _table("", list(known.items()), *keys, "predicted_over_observed")
 
 
 def own_metrics(results: Results) -> dict[str, Results | None]:
@@ -44,64 +48,47 @@ def gate_metrics(results: Results) -> dict[str, Results | None]:
     }
 
 
-def phases_table(results: Results) -> Table:
+def phases_table(results: Results) -> pd.DataFrame:
+    rows = [(phase["phase"], phase) for phase in results["phases"]]
+    return _table("phase", rows, "epoch", "val_auc", "val_loss")
+
+
+def search_table(results: Results) -> pd.DataFrame:
+    rows = [(trial["name"], trial | {"": "kept" * trial["kept"]}) for trial in results["search"]]
+    return _table("change tried", rows, "val_auc", "val_loss", "seconds", "")
+
+
+def columns_table(results: Results) -> pd.DataFrame:
     rows = [
-        [
-            phase["phase"],
-            f"{phase['epoch']:.2f}",
-            f"{phase['val_auc']:.4f}",
-            f"{phase['val_loss']:.4f}",
-        ]
-        for phase in results["phases"]
+        (c["name"], c | {"read as": c["kind"], "served input": f"{c['input']}: {c['dtype']}"})
+        for c in results["columns"]
     ]
-    return [["phase", "best epoch", "valid AUC", "valid log loss"], *rows]
+    rows += [(n, {"read as": "left out", "remark": why}) for n, why in results["left_out"].items()]
+    return _table("column", rows, "read as", "encoding", "served input", "missing", "remark")
 
 
-def search_table(results: Results) -> Table:
-    rows = [
-        [
-            trial["name"],
-            number(trial["val_auc"], ".4f"),
-            number(trial["val_loss"], ".4f"),
-            number(trial["seconds"], ".1f"),
-            "kept" if trial["kept"] else "",
-        ]
-        for trial in results["search"]
-    ]
-    return [["change tried", "valid AUC", "valid log loss", "seconds", ""], *rows]
+def drift_table(evaluation: Results) -> pd.DataFrame:
+    keys = "missing", "missing_in_training", "unseen", "unseen_in_training"
+    return _table("column", list(evaluation["drift"].items()), *keys)
 
 
-def columns_table(results: Results) -> Table:
-    rows = [
-        [
-            column["name"],
-            column["kind"],
-            column["encoding"],
-            f"{column['input']}: {column['dtype']}",
-            f"{column['missing']:.1%}",
-            column["remark"],
-        ]
-        for column in results["columns"]
-    ]
-    rows += [[name, "left out", "", "", "", reason] for name, reason in results["left_out"].items()]
-    return [["column", "read as", "encoding", "served input", "missing", ""], *rows]
+def slices_table(evaluation: Results, most: int) -> pd.DataFrame:
+    rows = [(part["value"] or "(missing)", part) for part in evaluation["slices"][:most]]
+    keys = "rows", "clicks", "observed", "predicted", "predicted_over_observed", "log_loss"
+    return _table(evaluation["by"], rows, *keys)
 
 
-def drift_table(evaluation: Results) -> Table:
-    keys = ("missing", "missing_in_training", "unseen", "unseen_in_training")
-    rows = [
-        [name, *(number(shares[key], ".1%") for key in keys)]
-        for name, shares in evaluation["drift"].items()
-    ]
-    return [["column", "missing", "in training", "unseen", "in training"], *rows]
+def printable(text: str) -> str:
+    """Keeps a value's control characters from reaching the terminal."""
+    return text if text.isprintable() else repr(text)
 
 
-def slices_table(evaluation: Results, most: int) -> Table:
-    forms = {"rows": ",", "clicks": ",", "observed": ".4f", "predicted": ".4f"}
-    forms |= {"predicted_over_observed": ".3f", "log_loss": ".4f"}
-    rows = [
-        [part["value"] or "(missing)", *(number(part[key], form) for key, form in forms.items())]
-        for part in evaluation["slices"][:most]
-    ]
-    headings = ["rows", "clicks", "observed", "predicted", "pred/obs", "log loss"]
-    return [[evaluation["by"], *headings], *rows]
+def _table(title: str, rows: Sequence[tuple[str, Results]], *keys: str) -> pd.DataFrame:
+    headings, forms = zip(*(_SHOWN.get(key, (key, "")) for key in keys), strict=True)
+    cells = [list(map(_cell, map(row.get, keys), forms)) for _, row in rows]
+    names = [printable(name) for name, _ in rows]
+    return pd.DataFrame(cells, names, pd.Index(headings, name=printable(title)))
+
+
+def _cell(value: Any, form: str) -> str:
+    return "-" if pd.isna(value) else format(value, form)

@@ -1,29 +1,26 @@
 """Results for a terminal."""
 
 import textwrap
+from typing import get_args
+
+import pandas as pd
 
 from tfctr.dataset.clicklog import ClickLog
 from tfctr.evaluation.report import tables
-from tfctr.evaluation.report.tables import Results, Table
-from tfctr.schema import input_names
+from tfctr.evaluation.report.tables import Results, printable
+from tfctr.schema import Kind, input_names
 
 _SLICES_SHOWN = 30
 _WIDTH = 100
-_KINDS = {
-    "categorical": "categorical",
-    "numeric": "numeric",
-    "time": "time",
-    "multi": "multi-value",
-    "weighted": "weighted",
-}
 
 
 def columns_text(log: ClickLog) -> str:
     """The split, and how each column was read."""
     rows = f"{log.train_rows:,} training rows; {len(log.valid):,} validation rows ({log.split})"
     lines = [*log.notes, rows]
-    for kind, title in _KINDS.items():
-        if names := [_printable(column.name) for column in log.columns if column.kind == kind]:
+    for kind in get_args(Kind):
+        title = "multi-value" if kind == "multi" else kind
+        if names := [printable(column.name) for column in log.columns if column.kind == kind]:
             indents = {"initial_indent": f"  {title:<13}", "subsequent_indent": " " * 15}
             lines += textwrap.wrap(", ".join(names), _WIDTH, **indents)  # type: ignore[arg-type]
     lines += [f"  left out     {name!r}: {reason}" for name, reason in log.inputs.left_out.items()]
@@ -42,11 +39,11 @@ def summary_text(results: Results) -> str:
     lines = [f"{results['model']} on {results['train_rows']:,} rows{recipe}", *results["notes"]]
     lines += [f"Left out {name!r}: {reason}." for name, reason in results["left_out"].items()]
     if len(results["phases"]) > 1:
-        lines += ["", aligned(tables.phases_table(results))]
+        lines += ["", _aligned(tables.phases_table(results))]
     summaries = tables.own_metrics(results)
     if "gate" in results:
         summaries |= tables.gate_metrics(results)
-    lines += ["", aligned(tables.metrics_table(summaries))]
+    lines += ["", _aligned(tables.metrics_table(summaries))]
     if gate := results.get("gate"):
         lines += ["", gate["basis"]]
         lines += [f"Accepted, as it has lasted: {text}." for text in gate.get("accepted", ())]
@@ -60,21 +57,11 @@ def evaluation_text(evaluation: Results) -> str:
     parts = [tables.metrics_table({title: evaluation}), tables.drift_table(evaluation)]
     if "slices" in evaluation:
         parts.append(tables.slices_table(evaluation, _SLICES_SHOWN))
-    text = "\n\n".join(map(aligned, parts))
+    text = "\n\n".join(map(_aligned, parts))
     hidden = len(evaluation.get("slices", ())) - _SLICES_SHOWN
     return text + f"\nand {hidden:,} smaller slices, which --json lists" * (hidden > 0)
 
 
-def aligned(table: Table) -> str:
-    """The first column stands left, the others right."""
-    cells = [list(map(_printable, row)) for row in table]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip()
-        for first, *others in cells
-    )
-
-
-def _printable(text: str) -> str:
-    """Keeps a value's control characters from reaching the terminal."""
-    return text if text.isprintable() else repr(text)
+def _aligned(table: pd.DataFrame) -> str:
+    # pandas leaves one space between columns, which headings of several words run across.
+    return table.map(" {}".format).to_string(col_space=[len(name) + 1 for name in table.columns])
