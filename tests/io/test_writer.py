@@ -25,7 +25,12 @@ def write(path, ids=IDS, inputs=()):
 
 @pytest.mark.parametrize(
     "name",
-    ["a.csv", "a.tsv", "a.parquet", *(f"a.csv.{end}" for end in ("gz", "bz2", "xz", "zip", "zst"))],
+    [
+        "a.csv",
+        "a.tsv",
+        "a.parquet",
+        *(f"a.csv.{end}" for end in ("gz", "bz2", "xz", "zip", "zst", "lz4")),
+    ],
 )
 def test_pandas_reads_back_ids_and_exact_scores(tmp_path, name):
     path = tmp_path / "new" / name
@@ -33,7 +38,7 @@ def test_pandas_reads_back_ids_and_exact_scores(tmp_path, name):
     if name.endswith("parquet"):
         frame = pd.read_parquet(path)
     else:
-        source = pa.input_stream(path) if name.endswith("zst") else path
+        source = pa.input_stream(path) if name.endswith(("zst", "lz4")) else path
         frame = pd.read_csv(source, sep="\t" if "tsv" in name else ",", dtype={"id": str})
     assert list(frame) == ["id", "ctr"]
     assert frame.id.fillna("").tolist() == IDS * 2

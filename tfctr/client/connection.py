@@ -1,10 +1,10 @@
 """What a client needs of a protocol."""
 
-import abc
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from tfctr.errors import InputError
 
@@ -51,20 +51,16 @@ class Metadata:
     signatures: dict[str, dict[str, str]]
 
 
-class Connection(abc.ABC):
+class Connection(Protocol):
     """Makes single attempts at calls. Any failure is a `ServingError`."""
 
-    @abc.abstractmethod
     def __init__(self, address: str, tls: Tls | None, headers: Mapping[str, str]) -> None: ...
 
-    @abc.abstractmethod
     def metadata(self, target: Target, timeout: float) -> Metadata: ...
 
-    @abc.abstractmethod
     def predict(
         self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
     ) -> Sequence:
         """The values of one output, as numbers or `str`."""
 
-    @abc.abstractmethod
     def close(self) -> None: ...

@@ -107,17 +107,12 @@ def _as_seconds(feed: list, column: Column) -> list | None:
 
 
 def _served(values: Any, column: Column) -> list:
-    plain = values if type(values) is list else _plain_list(values)
-    feed = None if plain is None else already_served(plain, column)
-    if feed is not None:
+    is_vector = isinstance(values, np.ndarray | pd.Series) and values.ndim == 1
+    plain = values.tolist() if is_vector and _survives_tolist(values.dtype) else values
+    if type(plain) is list and (feed := already_served(plain, column)) is not None:
         return feed
     blocks = read_blocks({column.name: values}, {column.name: column})
     return [value for block in blocks for value in block[column.name]]
-
-
-def _plain_list(values: Any) -> list | None:
-    is_vector = isinstance(values, np.ndarray | pd.Series) and values.ndim == 1
-    return values.tolist() if is_vector and _survives_tolist(values.dtype) else None
 
 
 def _survives_tolist(dtype: Any) -> bool:

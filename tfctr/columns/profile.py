@@ -36,7 +36,9 @@ class Profile:
         self._number_range = (np.inf, -np.inf)
         self._has_missing_number = False
         self._whole = self._hour_stamps = self._calendar_numbers = True
-        self._first_number = self._first_date = self._first_unordered_date = ""
+        self._first_number: str | None = None
+        self._first_date: str | None = None
+        self._first_unordered_date: str | None = None
         self._native_lists = False
         self._free_separators = lists.SEPARATORS
         self._sample = pa.array([], pa.string())
@@ -102,14 +104,13 @@ class Profile:
             return Column(self.name, kind, "float64", whole=self._whole)
         if kind == "time":
             return Column(self.name, kind, "float64", time_format=self._time_format())
-        if kind == "weighted":
-            # Its tokens are checked as they are converted.
-            whole = self._whole_ids()
-            return Column(self.name, kind, "string", " ", whole=whole, max_tokens=max_tokens)
-        if kind == "multi":
-            separator = separator or self._separator()
+        if kind in ("multi", "weighted"):
+            separator = " " if kind == "weighted" else separator or self._separator()
             cells = pc.replace_substring(self._sample, LIST_MARK, separator)
-            whole = _mostly_whole(lists.split_tokens(cells, separator))
+            ids = lists.split_tokens(cells, separator)
+            if kind == "weighted":
+                ids = pc.replace_substring_regex(ids, ":[^:]*$", "")
+            whole = _mostly_whole(ids)
             return Column(self.name, kind, "string", separator, whole=whole, max_tokens=max_tokens)
         if not text and self._safe_numbers():
             ignored = 0 if self._whole else _spare_bits(parse_numbers(self._sample).values)
@@ -166,19 +167,12 @@ class Profile:
             return self._free_separators[:1] or LIST_MARK
         return lists.commonest_separator(self._sample)
 
-    def _whole_ids(self) -> bool:
-        tokens = lists.split_tokens(pc.replace_substring(self._sample, LIST_MARK, " "), " ")
-        return _mostly_whole(pc.replace_substring_regex(tokens, ":[^:]*$", ""))
-
     def _require(self, reading: str, reason: str) -> None:
         if reading in self._against:
             raise InputError(f"{self._against[reading]}, {reason}.")
 
-    def _cite(self, batch: Batch, mask: np.ndarray) -> str:
-        return batch.cite(self.name, mask) or ""
-
     def _refute(self, reading: str, batch: Batch, offending: np.ndarray) -> None:
-        if reading not in self._against and (found := self._cite(batch, offending)):
+        if reading not in self._against and (found := batch.cite(self.name, offending)):
             self._against[reading] = found
 
     def _test_numbers_and_times(self, batch: Batch, used: np.ndarray) -> None:
@@ -193,7 +187,7 @@ class Profile:
         self._refute("safe", batch, numbers.damaged)
         present = used & ~np.isnan(numbers.values)
         if present.any():
-            self._first_number = self._first_number or self._cite(batch, present)
+            self._first_number = self._first_number or batch.cite(self.name, present)
             self._note_numbers(numbers.values[present])
         self._has_missing_number |= bool((used & ~present).any())
         if "time" in self._against:
@@ -201,10 +195,10 @@ class Profile:
         dated = np.zeros(len(present), bool)
         if numbers.unreadable.any():
             dated = ~np.isnan(times.parse_dates(cells.distinct))
-            self._first_date = self._first_date or self._cite(batch, dated)
+            self._first_date = self._first_date or batch.cite(self.name, dated)
             if cells.is_text:
                 unordered = matches(cells.values, times.UNORDERED_DATE)
-                self._first_unordered_date = self._cite(batch, unordered)
+                self._first_unordered_date = batch.cite(self.name, unordered)
         self._refute("time", batch, (numbers.unreadable & ~dated) | np.isinf(numbers.values))
 
     def _note_numbers(self, numbers: np.ndarray) -> None:

@@ -35,11 +35,10 @@ def serving_values(
     A request may give times as seconds since 1970 too. In a log, two units would be a fault.
     """
     cells = batch.cells[column.name]
-    if column.kind == "weighted":
-        return _as_far_as_read(_weighted_lists(batch, column), column)
-    if column.kind == "multi":
-        lists = pc.replace_substring(cells.values, LIST_MARK, column.separator)
-        return _as_far_as_read(lists, column)
+    if column.kind in ("multi", "weighted"):
+        lists = _weighted_lists(batch, column) if column.kind == "weighted" else cells.values
+        lists = pc.replace_substring(lists, LIST_MARK, column.separator)
+        return shortened(lists, column.separator, column.max_tokens) if column.max_tokens else lists
     if column.dtype == "string":
         return cells.values
     if column.kind == "time":
@@ -77,17 +76,12 @@ def sample_weights(batch: Batch, name: str) -> np.ndarray:
     return np.where(fits, numbers.values, 0).astype(np.float32)[cells.codes]
 
 
-def _as_far_as_read(lists: pa.StringArray, column: Column) -> pa.StringArray:
-    return shortened(lists, column.separator, column.max_tokens) if column.max_tokens else lists
-
-
 def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
     text = batch.cells[column.name].values
     rule = "which is not a list of id:value tokens. Write it like '17:0.5 203:1'"
     _refuse(batch, column.name, ~matches(text, _WEIGHTED_LIST), rule)
-    text = pc.replace_substring(text, LIST_MARK, " ")
     # A libsvm entry whose value is 1 is read as a bare id.
-    return pc.replace_substring_regex(text, r"^([^\s:]+)$", r"\1:1")
+    return pc.replace_substring_regex(text, rf"^([^\s:{LIST_MARK}]+)$", r"\1:1")
 
 
 def _seconds(batch: Batch, column: Column, is_request: bool) -> np.ndarray:

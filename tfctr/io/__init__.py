@@ -10,7 +10,7 @@ from tfctr.io.files import list_files
 from tfctr.io.log import Log
 from tfctr.io.part import Options, Part
 from tfctr.io.paths import FORMAT_SUFFIXES, split_suffixes
-from tfctr.io.streams import check_encoding, first_bytes, first_text
+from tfctr.io.streams import first_bytes, first_text
 from tfctr.io.tables import MemoryTable
 
 __all__ = ["FORMATS", "Log", "open_log"]
@@ -56,7 +56,6 @@ def open_log(
     if files is None:
         table = MemoryTable(source)
         return Log(table.name, [table], [])
-    check_encoding(encoding)
     options = Options(encoding, label, tuple(expected), every_column)
     parts: list[Part] = []
     for file in files:

@@ -44,9 +44,7 @@ class Cells:
 
     def used(self) -> np.ndarray:
         """A mask of the values that belong to a row."""
-        mask = np.zeros(len(self.distinct), bool)
-        mask[self.codes.astype(np.intp)] = True
-        return mask
+        return np.bincount(self.codes, minlength=len(self.distinct)) > 0
 
     def text(self, row: int) -> str:
         """One row's cell."""

@@ -144,14 +144,8 @@ class _DelimitedFile(Part):
             )
         except pa.ArrowInvalid as error:
             raise (faults[0] if faults else _RowError(0, f"{error} at or below it.")) from None
-        cells = {
-            name: dataclasses.replace(
-                column := to_cells(table[name]),
-                codes=column.codes[1:],
-                decimal_mark=self._header.decimal_mark,
-            )
-            for name in names
-        }
+        mark, columns = self._header.decimal_mark, {name: to_cells(table[name]) for name in names}
+        cells = {name: Cells(own.distinct, own.codes[1:], mark) for name, own in columns.items()}
         length = table.num_rows - 1 + len(skipped)
         return cells, np.delete(np.arange(length), skipped), length
 

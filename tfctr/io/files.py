@@ -56,4 +56,4 @@ def list_files(source: Any) -> list[LogFile] | None:
         return list(items)
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return None
-    return [LogFile(*found, os.fspath(item)) for item in items for found in find_files([item])]
+    return [LogFile(*found, name) for name in map(os.fspath, items) for found in find_files(name)]

@@ -1,6 +1,7 @@
 """Finds a delimited file's separator and header from its first lines."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import itertools
@@ -84,12 +85,9 @@ def _read(lines: list[str], separator: str, wanted: set[str]) -> tuple[tuple, He
 
 def _first_rows(lines: list[str], separator: str) -> list[Header]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
-    rows = []
-    try:
-        for cells in itertools.islice(
-            filter(lambda row: "".join(row).strip(), reader), SAMPLE_LINES
-        ):
+    filled, rows = filter(lambda row: "".join(row).strip(), reader), []
+    # At a very long cell, the rows above it are enough to go by.
+    with contextlib.suppress(csv.Error):
+        for cells in itertools.islice(filled, SAMPLE_LINES):
             rows.append(Header(separator, cells, reader.line_num))
-    except csv.Error:
-        pass  # A very long cell. The rows above it are enough to go by.
     return rows

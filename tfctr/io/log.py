@@ -45,9 +45,7 @@ class Log:
                 known = set(map(fold, self.columns))
                 self.columns += [name for name in _columns_of(part) if fold(name) not in known]
         self._late = set(self.columns) - set(_columns_of(parts[0])) if every_column else set()
-        self.index_columns = parts[0].index_columns | set(
-            filter(_INDEX_NAME.fullmatch, self.columns)
-        )
+        self.index_columns = {*parts[0].index_columns, *filter(_INDEX_NAME.fullmatch, self.columns)}
 
     @functools.cached_property
     def declared(self) -> dict[str, Kind]:
@@ -66,7 +64,7 @@ class Log:
 
     def find(self, name: str) -> str | None:
         """The log's spelling of a column, ignoring case and outer spaces if need be."""
-        return _Names(self.columns).find(name)
+        return _find([name], self.columns)[0]
 
     def require(self, name: str) -> str:
         """Like `find`, but a missing column is an error."""
@@ -77,8 +75,8 @@ class Log:
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """Streams these columns in input order, keyed as the caller spelled them."""
-        known = _Names(self.columns)
-        spellings = {name: known.find(name) or self.require(name) for name in names}
+        found = zip(names, _find(names, self.columns), strict=True)
+        spellings = {name: spelling or self.require(name) for name, spelling in found}
         # A column that a later file lacks is reported before any rows are read.
         plans = [(part, _spellings_in(part, spellings, self._late)) for part in self._parts]
         return _resize(self._read(plans), batch_rows(len(spellings)))
@@ -106,15 +104,11 @@ class Log:
             raise InputError(f"{self.name} has no rows. Check how it was written.")
 
 
-class _Names:
-    def __init__(self, columns: Sequence[str]) -> None:
-        self._exact = set(columns)
-        self._folded: dict[str, str | None] = {}
-        for column in columns:
-            self._folded[fold(column)] = None if fold(column) in self._folded else column
-
-    def find(self, name: str) -> str | None:
-        return name.strip() if name.strip() in self._exact else self._folded.get(fold(name))
+def _find(names: Iterable[str], columns: Sequence[str]) -> list[str | None]:
+    exact, folded = set(columns), dict[str, str | None]()
+    for column in columns:
+        folded[fold(column)] = None if fold(column) in folded else column
+    return [name.strip() if name.strip() in exact else folded.get(fold(name)) for name in names]
 
 
 def _columns_of(part: Part) -> list[str]:
@@ -123,8 +117,7 @@ def _columns_of(part: Part) -> list[str]:
 
 def _spellings_in(part: Part, wanted: dict[str, str], late: set[str]) -> dict[str, str | None]:
     columns = _columns_of(part)
-    known = _Names(columns)
-    spellings = {name: known.find(spelling) for name, spelling in wanted.items()}
+    spellings = dict(zip(wanted, _find(wanted.values(), columns), strict=True))
     for name, spelling in spellings.items():
         if spelling is None and not part.omits_missing and wanted[name] not in late:
             raise _no_column(part.name, name, columns)
@@ -158,7 +151,8 @@ def _resize(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     waiting: list[Batch] = []
     count = size = 0
     for batch in batches:
-        if waiting and (count + len(batch) > most or _marks(batch) != _marks(waiting[0])):
+        is_full = count >= most // 2 or size >= _JOINED_BYTES or count + len(batch) > most
+        if waiting and (is_full or _marks(batch) != _marks(waiting[0])):
             yield _join(waiting)
             waiting, count, size = [], 0, 0
         if len(batch) > most:
@@ -168,9 +162,6 @@ def _resize(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
         waiting.append(batch)
         count += len(batch)
         size += sum(cells.distinct.nbytes for cells in batch.cells.values())
-        if count >= most // 2 or size >= _JOINED_BYTES:
-            yield _join(waiting)
-            waiting, count, size = [], 0, 0
     if waiting:
         yield _join(waiting)
 

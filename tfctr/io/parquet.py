@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tfctr.io.cells import Batch
 from tfctr.io.part import PROBED_ROWS, Options, Part, batch_rows, cell_bytes
@@ -23,8 +24,6 @@ class ParquetFile(Part):
     """Reads pages as they are needed, so that a huge row group costs no more than a small one."""
 
     def __init__(self, path: Path, options: Options) -> None:
-        import pyarrow.parquet as pq
-
         self._path = path
         with reading(path), path.open("rb") as stream:
             schema = pq.read_schema(stream)
@@ -52,8 +51,6 @@ class ParquetFile(Part):
 
     def _stored_cell_bytes(self, stored: list[str]) -> float:
         """The mean size of a cell in the longest column of any row group."""
-        import pyarrow.parquet as pq
-
         with reading(self._path), self._path.open("rb") as stream:
             metadata = pq.read_metadata(stream)
         starts = tuple(f"{name}." for name in stored)
@@ -70,8 +67,6 @@ class ParquetFile(Part):
         return max(sizes, default=0)
 
     def _tables(self, stored: list[str], step: int) -> Generator[tuple[int, pa.Table], None, None]:
-        import pyarrow.parquet as pq
-
         start = 1
         with (
             reading(self._path),

@@ -4,40 +4,22 @@ import glob
 import os
 import re
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfctr.errors import InputError
 from tfctr.locations import local_path
 
 FORMAT_SUFFIXES = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".parquet": "parquet",
-    ".parq": "parquet",
-    ".pq": "parquet",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".ffm": "libffm",
-    ".libffm": "libffm",
-    ".svm": "libsvm",
-    ".libsvm": "libsvm",
-    ".libfm": "libfm",
-    ".tfrecord": "tfrecord",
-    ".tfrecords": "tfrecord",
-    ".tfrec": "tfrecord",
+    **dict.fromkeys([".csv", ".tsv"], "csv"),
+    **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".libffm", ".ffm"], "libffm"),
+    **dict.fromkeys([".libsvm", ".svm", ".libfm"], "libsvm"),
+    **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
 }
-_COMPRESSION_SUFFIXES = {
-    ".gz": "gzip",
-    ".gzip": "gzip",
-    ".bz2": "bz2",
-    ".zst": "zstd",
-    ".zstd": "zstd",
-    ".lz4": "lz4",
-    ".xz": "xz",
-    ".zip": "zip",
-}
+_COMPRESSION_SUFFIXES = {f".{name}": name for name in ("gzip", "bz2", "zstd", "lz4", "xz", "zip")}
+_COMPRESSION_SUFFIXES |= {".gz": "gzip", ".zst": "zstd"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -47,21 +29,18 @@ def split_suffixes(path: Path) -> tuple[str, str]:
     return Path(path.stem if compression else path.name).suffix.lower(), compression
 
 
-def find_files(
-    sources: Sequence[str | os.PathLike[str]],
-) -> Iterator[tuple[Path, dict[str, str] | None]]:
+def find_files(source: str) -> Iterator[tuple[Path, dict[str, str] | None]]:
     """Each file in order and, if it was found in a folder, the `key=value` folders above it."""
-    for source in sources:
-        for path in _expand(os.fspath(source)):
-            if path.is_dir():
-                yield from ((file, _partition(file.relative_to(path))) for file in _walk(path))
-            elif path.is_file():
-                yield path, None
-            else:
-                raise InputError(
-                    f"{path} is not a regular file, and a log is read more than once. "
-                    "Save it to a file first."
-                )
+    for path in _expand(source):
+        if path.is_dir():
+            yield from ((file, _partition(file.relative_to(path))) for file in _walk(path))
+        elif path.is_file():
+            yield path, None
+        else:
+            raise InputError(
+                f"{path} is not a regular file, and a log is read more than once. "
+                "Save it to a file first."
+            )
 
 
 def _expand(source: str) -> list[Path]:

@@ -20,15 +20,6 @@ _BLOCK_CHARACTERS = 2**24
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
 
 
-def check_encoding(encoding: str) -> None:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
-        raise InputError(
-            f"Unknown --encoding {encoding!r}. Usual ones are utf-8, gbk, cp1252 and utf-16."
-        ) from None
-
-
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Reports a file that cannot be opened, or whose bytes are damaged."""
@@ -78,8 +69,8 @@ def text_blocks(path: Path, encoding: str, columns: int = 1) -> Iterator[str]:
 
 def _blocks(path: Path, encoding: str, size: int) -> Generator[str, None, None]:
     with open_bytes(path) as stream:
-        text = io.TextIOWrapper(stream, encoding)
         try:
+            text = io.TextIOWrapper(stream, encoding)
             block = text.read(size).removeprefix("\ufeff")
             while block:
                 rest = text.readline(MAX_ROW_CHARACTERS)
@@ -91,6 +82,10 @@ def _blocks(path: Path, encoding: str, size: int) -> Generator[str, None, None]:
                 block += rest
                 yield block if block.endswith("\n") else block + "\n"
                 block = text.read(size)
+        except LookupError:
+            raise InputError(
+                f"Unknown --encoding {encoding!r}. Usual ones are utf-8, gbk, cp1252 and utf-16."
+            ) from None
         except UnicodeError as error:
             near = ""
             if isinstance(error, UnicodeDecodeError):

@@ -100,9 +100,8 @@ def _as_column(name: object, column: Any) -> Any:
 
 
 def _holds_lists(column: Any) -> bool:
-    kind = getattr(column, "type", None) or getattr(
-        getattr(column, "dtype", None), "pyarrow_dtype", None
-    )
+    dtype = getattr(column, "dtype", None)
+    kind = getattr(column, "type", None) or getattr(dtype, "pyarrow_dtype", None)
     if kind is not None:
         return is_list(kind)
     return any(isinstance(cell, list | tuple | set | np.ndarray) for cell in column[:100])

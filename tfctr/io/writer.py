@@ -1,6 +1,5 @@
 """Writes scores beside the columns that identify their rows."""
 
-import bz2
 import contextlib
 import gzip
 import lzma
@@ -11,12 +10,13 @@ import sys
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from types import TracebackType
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
@@ -71,14 +71,9 @@ class ScoreWriter:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if kind is not None:
-            self._stack.__exit__(kind, error, traceback)
+    def __exit__(self, failure: type[BaseException] | None, *details: Any) -> None:
+        if failure:
+            self._stack.__exit__(failure, *details)
             return
         with self._stack:
             if not self._started:
@@ -104,8 +99,6 @@ class ScoreWriter:
 
     def _write_table(self, table: pa.Table) -> None:
         if not self._started:
-            import pyarrow.parquet as pq
-
             writer = pq.ParquetWriter(self._stream, table.schema)
             self._table_writer = self._stack.enter_context(writer)
         self._table_writer.write_table(table)
@@ -129,10 +122,8 @@ class ScoreWriter:
         # Some spreadsheets split on semicolons and tabs whatever the file's separator is.
         special = matches(text, r'[",;\t\r\n]')
         if special.any():
-            quoted = pc.binary_join_element_wise(
-                '"', pc.replace_substring(text, '"', '""'), '"', ""
-            )
-            text = pc.if_else(special, quoted, text)
+            doubled = pc.replace_substring(text, '"', '""')
+            text = pc.if_else(special, pc.binary_join_element_wise('"', doubled, '"', ""), text)
         return text
 
     def _open(self, stack: contextlib.ExitStack) -> Any:
@@ -140,7 +131,9 @@ class ScoreWriter:
         if path is None or _is_standard_output(path):
             sys.stdout.flush()
             stack.callback(sys.stdout.flush)
-            return getattr(sys.stdout, "buffer", None) or _TextSink()
+            # In a notebook, standard output takes only text.
+            as_text = SimpleNamespace(write=lambda data: sys.stdout.write(data.decode()))
+            return getattr(sys.stdout, "buffer", as_text)
         if path.exists() and not path.is_file():
             return stack.enter_context(path.open("wb"))
         target = path.resolve()
@@ -163,21 +156,11 @@ class ScoreWriter:
         if self._compression == "zip":
             archive = stack.enter_context(zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED))
             return stack.enter_context(archive.open(self._path.stem, "w", force_zip64=True))
-        openers: dict[str, Any] = {
-            "gzip": lambda: gzip.GzipFile(self._path and self._path.stem, "wb", 1, stream),
-            "bz2": lambda: bz2.BZ2File(stream, "wb"),
-            "xz": lambda: lzma.LZMAFile(stream, "wb", preset=1),  # noqa: SIM115
-        }
-        if self._compression in openers:
-            return stack.enter_context(openers[self._compression]())
+        if self._compression == "gzip":  # Arrow writes only the slowest level.
+            return stack.enter_context(gzip.GzipFile(self._path.stem, "wb", 1, stream))
+        if self._compression == "xz":
+            return stack.enter_context(lzma.open(stream, "wb", preset=1))
         return stack.enter_context(pa.CompressedOutputStream(stream, self._compression))
-
-
-class _TextSink:
-    """Standard output where it takes only text, as in a notebook."""
-
-    def write(self, data: bytes) -> None:
-        sys.stdout.write(data.decode())
 
 
 def _is_standard_output(path: Path) -> bool:
