@@ -64,7 +64,7 @@ def columns_table(results: Results) -> pd.DataFrame:
         for c in results["columns"]
     ]
     rows += [(n, {"read as": "left out", "remark": why}) for n, why in results["left_out"].items()]
-    return _table("column", rows, "read as", "encoding", "served input", "missing", "remark")
+    return _table("column", rows, "read as", "fields", "served input", "missing", "remark")
 
 
 def drift_table(evaluation: Results) -> pd.DataFrame:
