@@ -36,6 +36,14 @@ def read(path: Path) -> Document:
     return document
 
 
+def read_results(path: Path) -> Document:
+    """metrics.json, which is for users and names no format."""
+    results = msgspec.json.decode(path.read_bytes())
+    for column in results["columns"]:
+        column["fields"] = column.pop("encoding", column.get("fields"))
+    return results
+
+
 def read_held_out(path: Path) -> Block:
     table = pq.read_table(path)
     return Block.of_table(
@@ -69,7 +77,7 @@ def _fields_1(document: Document, folder: Path) -> Document:
 def _facts_1(facts: Document, state: Path) -> Document:
     """They were flat, and knew nothing of the day's rows but those held out."""
     config = Config().updated(**read_settings(state.parent / "config.toml"))
-    results = msgspec.json.decode((state.parent / "metrics.json").read_bytes())
+    results = read_results(state.parent / "metrics.json")
     rows = read_held_out(state / "held_out.parquet")
     rows = rows.with_labels(rows.labels.of_all_traffic(config))
     summaries = summarize_columns(rows, msgspec.convert(facts["columns"], list[Column]))

@@ -14,7 +14,7 @@ from tfctr.dataset.scratch import Scratch
 from tfctr.errors import InputError
 from tfctr.io import Log
 from tfctr.io.canonical import join_runs, repeated
-from tfctr.io.cells import Batch
+from tfctr.io.cells import Batch, Cells
 from tfctr.io.prefetch import prefetched
 from tfctr.progress import Progress
 from tfctr.schema import Column
@@ -59,8 +59,7 @@ class Spool:
                 self._note_ends(batch)
                 if not log.files:
                     for cells in batch.cells.values():
-                        (joined,) = join_runs(cells.values, np.array([len(cells.values)]), "\0")
-                        digest.update(joined.as_buffer())
+                        digest.update(_distinct_bytes(cells))
                         digest.update(cells.codes.tobytes())
                 self._stored.append(self._scratch.put_object(batch))
                 bar.update(len(batch))
@@ -122,3 +121,9 @@ class Spool:
         """For the rows at these positions, each one's place in `sources`."""
         numbers = pd.Index(list(self.sources)).get_indexer(list(self._ends))
         return numbers[np.searchsorted(list(self._ends.values()), rows, side="right")]
+
+
+def _distinct_bytes(cells: Cells) -> bytes:
+    if not cells.is_text:
+        return cells.distinct.drop_null().to_numpy().tobytes()
+    return join_runs(cells.values, np.array([len(cells.values)]), "\0")[0].as_buffer()

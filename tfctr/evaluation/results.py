@@ -65,7 +65,7 @@ def _describe_columns(trained: TrainedModel) -> list[dict[str, Any]]:
             "input": served,
             "kind": column.kind,
             "dtype": column.dtype,
-            "encoding": ", ".join(
+            "fields": ", ".join(
                 field.describe(features)
                 for field in features.of_columns
                 if field.sources[0] == column.name

@@ -43,7 +43,7 @@ def load_record(folder: Path) -> Record:
         facts = migrations.read(state / "facts.json")
         return Record(
             recipe=msgspec.convert(read_settings(folder / "config.toml"), Recipe),
-            metrics=msgspec.json.decode((folder / "metrics.json").read_bytes()),
+            metrics=migrations.read_results(folder / "metrics.json"),
             held_out=migrations.read_held_out(state / "held_out.parquet"),
             seen=SeenRows.load(state),
             **{name: msgspec.convert(facts[name], kind) for name, kind in _PARTS.items()},
