@@ -75,5 +75,4 @@ def test_swaps_fail_no_request_and_keep_no_memory(tmp_path):
     assert [number for number, one in statuses.items() if one["state"] == "AVAILABLE"] == [7]
     assert [number for number, one in statuses.items() if one["status"]["error_message"]] == [5]
     assert min(counts.values()) > 60
-    print(memory)
     assert max(memory) - memory[0] < MEGABYTES / 2, memory

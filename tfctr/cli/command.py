@@ -88,7 +88,7 @@ def import_tensorflow() -> None:
 
 @contextlib.contextmanager
 def importing_tensorflow() -> Iterator[None]:
-    """Does that in a thread, while the body reads files."""
+    """Does that in a thread, while the body reads files. Then tunes malloc for its tensors."""
     if "tensorflow" in sys.modules:
         yield
         return
@@ -96,6 +96,9 @@ def importing_tensorflow() -> Iterator[None]:
         importing = thread.submit(_import)
         yield
         importing.result()
+    from tfctr.allocator import reuse_freed_memory
+
+    reuse_freed_memory()
 
 
 def _import() -> None:
