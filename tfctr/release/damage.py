@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.protobuf import fingerprint_pb2, saved_model_pb2
+from tensorflow.core.protobuf.fingerprint_pb2 import FingerprintDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfctr.release.saved_model import WARM_UP_ROWS
 
@@ -13,7 +14,7 @@ from tfctr.release.saved_model import WARM_UP_ROWS
 def damaged_file(export: Path) -> str | None:
     """The name of the first file that is missing or can't be read to its end, if any is."""
     checks: dict[str, Callable[[Path], object]] = {
-        "saved_model.pb": _has_graph,
+        "saved_model.pb": lambda path: SavedModel.FromString(path.read_bytes()).meta_graphs,
         # The id is the last thing in the file.
         "fingerprint.pb": lambda path: _fingerprint(export).uuid,
         "variables/variables.index": lambda path: _has_hash(path, _fingerprint(export)),
@@ -30,15 +31,11 @@ def damaged_file(export: Path) -> str | None:
     return None
 
 
-def _has_graph(path: Path) -> bool:
-    return bool(saved_model_pb2.SavedModel.FromString(path.read_bytes()).meta_graphs)
+def _fingerprint(export: Path) -> FingerprintDef:
+    return FingerprintDef.FromString((export / "fingerprint.pb").read_bytes())
 
 
-def _fingerprint(export: Path) -> fingerprint_pb2.FingerprintDef:
-    return fingerprint_pb2.FingerprintDef.FromString((export / "fingerprint.pb").read_bytes())
-
-
-def _has_hash(index: Path, fingerprint: fingerprint_pb2.FingerprintDef) -> bool:
+def _has_hash(index: Path, fingerprint: FingerprintDef) -> bool:
     found = tf.fingerprint([index.read_bytes()]).numpy().view("<u8").item()
     return fingerprint.checkpoint_hash in (found, 0)
 

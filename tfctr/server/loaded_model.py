@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import grpc
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
+import tensorflow.compat.v1 as v1
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from tfctr.client.protocol import TOO_MANY_ROWS, UNEQUAL_LENGTHS, ServingError
@@ -45,15 +47,13 @@ class LoadedModel:
         described = folder / COLUMNS_FILE
         self._columns = parse_inputs(described.read_text("utf-8")) if described.exists() else {}
         # These graphs are many tiny ops, which finish soonest on the calling thread.
-        config = config_pb2.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        config = v1.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
+        self._session = v1.Session(graph=tf.Graph(), config=config)
         try:
             with self._session.graph.as_default():
-                graph = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+                graph = v1.saved_model.load(self._session, ["serve"], str(folder))
             _refuse_xla(graph)
-            self.signature_defs = meta_graph_pb2.MetaGraphDef(
-                signature_def=graph.signature_def
-            ).signature_def
+            self.signature_defs = v1.MetaGraphDef(signature_def=graph.signature_def).signature_def
             self._signatures = {
                 name: self._prepare(name, definition)
                 for name, definition in self.signature_defs.items()
@@ -116,9 +116,9 @@ class LoadedModel:
         ]
         return runs[0] if len(runs) == 1 else list(map(np.concatenate, zip(*runs, strict=True)))
 
-    def _prepare(self, name: str, definition: meta_graph_pb2.SignatureDef) -> Signature:
+    def _prepare(self, name: str, definition: Any) -> Signature:
         inputs, outputs = sorted(definition.inputs.items()), sorted(definition.outputs.items())
-        options = config_pb2.CallableOptions(
+        options = CallableOptions(
             feed=[tensor.name for _, tensor in inputs],
             fetch=[tensor.name for _, tensor in outputs],
         )
@@ -133,7 +133,7 @@ class LoadedModel:
     def _warm_up(self, path: Path) -> None:
         if not path.exists():
             return
-        for count, record in enumerate(tf.compat.v1.io.tf_record_iterator(str(path)), start=1):
+        for count, record in enumerate(v1.io.tf_record_iterator(str(path)), start=1):
             if count > MAX_WARMUP_RECORDS:
                 raise ServingError(f"the warm-up has more than {MAX_WARMUP_RECORDS} records")
             log = prediction_log_pb2.PredictionLog.FromString(record)
@@ -143,7 +143,7 @@ class LoadedModel:
                 self.predict(log.predict_log.request)
 
 
-def _refuse_xla(graph: meta_graph_pb2.MetaGraphDef) -> None:
+def _refuse_xla(graph: v1.MetaGraphDef) -> None:
     for function in graph.graph_def.library.function:
         if "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b:
             raise ServingError("it needs XLA, which TF Serving disables; export it without")

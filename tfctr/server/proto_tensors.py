@@ -6,15 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
-from tensorflow.core.framework.types_pb2 import DT_DOUBLE, DT_FLOAT, DT_STRING
 
 from tfctr.client.protocol import ServingError
 from tfctr.server.limits import MAX_FILLED_BYTES, MAX_INPUT_VALUES, MAX_RANK, check_value_count
 
 _FIELD_AND_TYPE = {
-    DT_STRING: ("string_val", np.dtype(object)),
-    DT_DOUBLE: ("double_val", np.dtype(np.float64)),
-    DT_FLOAT: ("float_val", np.dtype(np.float32)),
+    tf.string.as_datatype_enum: ("string_val", np.dtype(object)),
+    tf.float64.as_datatype_enum: ("double_val", np.dtype(np.float64)),
+    tf.float32.as_datatype_enum: ("float_val", np.dtype(np.float32)),
 }
 
 
@@ -38,7 +37,7 @@ def _read(name: str, tensor: TensorProto, dtype: int) -> np.ndarray:
         field, array_type = _FIELD_AND_TYPE[dtype]
         if length <= MAX_INPUT_VALUES:
             if content := tensor.tensor_content:
-                if dtype != DT_STRING and len(content) == length * array_type.itemsize:
+                if field != "string_val" and len(content) == length * array_type.itemsize:
                     return np.frombuffer(content, array_type)
             elif len(values := getattr(tensor, field)) == length:
                 return np.array(values[:], array_type)

@@ -66,18 +66,24 @@ def leave_mixed_precision(model: keras.Model) -> None:
         layer.dtype_policy = "float32"
 
 
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """The model and every layer within it, parents first. Keras has no public way to list them."""
+    return model._flatten_layers()
+
+
 def _mixed_layers(model: keras.Model) -> list[keras.Layer]:
-    # Keras has no public way to list the layers within a layer.
-    return [layer for layer in model._flatten_layers() if "mixed" in layer.dtype_policy.name]
+    return [layer for layer in all_layers(model) if "mixed" in layer.dtype_policy.name]
 
 
 def _keep_inputs_exact(model: keras.Model) -> None:
     """A Sequential takes its inputs in 16 bits, even ids, and whatever its policy later becomes."""
     for layer in reversed(_mixed_layers(model)):
-        if isinstance(layer, keras.Sequential) and layer._functional:
+        if isinstance(layer, keras.Sequential) and hasattr(layer, "inputs"):
             first = layer.inputs[0]
             dtype = "float32" if "float16" in first.dtype else first.dtype
-            layer._layers[0] = keras.layers.InputLayer(batch_shape=first.shape, dtype=dtype)
+            _, *rest = [layer.pop(rebuild=False) for _ in range(1 + len(layer.layers))][::-1]
+            for part in keras.Input(batch_shape=first.shape, dtype=dtype), *rest:
+                layer.add(part, rebuild=False)
             with float32_policy():
                 layer.build(first.shape)
 
