@@ -1,7 +1,7 @@
 """What a model needs to know of the encoding: its fields and the size of the one table."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -30,12 +30,8 @@ class Layout:
         """Accepts a layout, or the dictionary that a Keras config holds."""
         if isinstance(layout, Layout):
             return layout
-        return cls(
-            tuple(layout["fields"]),
-            layout["table_rows"],
-            tuple(layout["scaled_widths"]),
-            tuple(layout["dense"]),
-        )
+        lists = (tuple(layout[name]) for name in ("scaled_widths", "dense"))
+        return cls(tuple(layout["fields"]), layout["table_rows"], *lists)
 
     @property
     def scaled_slots(self) -> int:
@@ -51,6 +47,23 @@ class Layout:
 
     def slots_of(self, field: str) -> slice:
         """Where a field stands in `ids`."""
+        if field not in self.fields:
+            raise ValueError(f"There is no field {field!r}. Choose from: {', '.join(self.fields)}.")
         widths = self.scaled_widths + (1,) * (len(self.fields) - len(self.scaled_widths))
         position = self.fields.index(field)
         return slice(sum(widths[:position]), sum(widths[: position + 1]))
+
+    def scales_of(self, field: str, inputs: Mapping[str, Any]) -> Any:
+        """What multiplies each slot of a list or a number, (batch, width). Padding has 0."""
+        if (slots := self.slots_of(field)).stop > self.scaled_slots:
+            raise ValueError(f"{field!r} is a single id, which has no scales.")
+        return inputs["values"][:, slots]
+
+    def runs(self, fields: Sequence[str] | None = None) -> list[tuple[slice, tuple[int, ...]]]:
+        """The slots of these fields, or of all, in stretches. A scaled one has its widths."""
+        if fields:
+            widths = {f: (w,) for f, w in zip(self.fields, self.scaled_widths, strict=False)}
+            return [(self.slots_of(field), widths.get(field, ())) for field in fields]
+        scaled = [(slice(0, self.scaled_slots), self.scaled_widths)] if self.scaled_widths else []
+        rest = [(slice(self.scaled_slots, self.slots), ())]
+        return scaled if 0 < self.scaled_slots == self.slots else [*scaled, *rest]

@@ -1,12 +1,12 @@
 """Optimizers that touch only the table rows that a batch used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfctr.allocator import reuse_freed_memory
+from tfctr.layers.settings import config_of
 from tfctr.layers.sparse import segment_sum, take
 
 
@@ -25,13 +25,24 @@ def unwrapped(optimizer: keras.optimizers.Optimizer) -> Any:
 class _LazyOptimizer(keras.optimizers.Optimizer):
     """Routes sparse gradients, with duplicates summed, to a row-wise update."""
 
+    # Each weight has two slots: one of this name, and its gradients' squares.
+    _first_slot: str
+    # Both take the variable, its index, the gradient, the rate and the step.
+    _update_rows: Callable[..., None]
+    _update_all: Callable[..., None]
+
     def __init__(self, learning_rate: Any, l2: float, **kwargs: Any) -> None:
         if l2 < 0:
             raise ValueError(f"l2 can't be negative. Received: {l2}")
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(learning_rate=rate, **kwargs)
         self.l2 = l2
-        reuse_freed_memory()
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            names = [self._first_slot, "square"]
+            self._firsts, self._squares = self.add_optimizer_variables(variables, names)
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:
@@ -41,34 +52,18 @@ class _LazyOptimizer(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         rate = tf.cast(learning_rate, variable.dtype)
-        step = tf.cast(self.iterations, tf.int32) + 1
+        step = tf.cast(self.iterations + 1, variable.dtype)
         index = self._get_variable_index(variable)
         if isinstance(gradient, tf.IndexedSlices):
             self._update_rows(variable, index, sum_duplicates(gradient), rate, step)
         else:
             self._update_all(variable, index, gradient, rate, step)
 
-    def _update_rows(
-        self, table: Any, index: int, gradient: tf.IndexedSlices, rate: tf.Tensor, step: tf.Tensor
-    ) -> None:
-        raise NotImplementedError
-
-    def _update_all(
-        self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
-    ) -> None:
-        raise NotImplementedError
-
     def forget_rows(self, table: keras.Variable, rows: Any) -> None:
         """Gives these rows of the table the state of rows that were never touched."""
-        for slots in self._row_slots():
+        for slots in self._firsts, self._squares:
             slot = slots[self._get_variable_index(table)].value
             _store(rows, (slot, tf.zeros([len(rows), *slot.shape[1:]])))
-
-    def _row_slots(self) -> Sequence[Sequence[keras.Variable]]:
-        raise NotImplementedError
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "l2": self.l2}
 
 
 def _store(rows: tf.Tensor, *updates: tuple[Any, tf.Tensor]) -> None:
@@ -89,6 +84,8 @@ class LazyAdam(_LazyOptimizer):
         epsilon: Keeps the division finite.
     """
 
+    _first_slot = "mean"
+
     def __init__(
         self,
         learning_rate: Any = 0.001,
@@ -99,37 +96,27 @@ class LazyAdam(_LazyOptimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, l2, **kwargs)
-        self.beta_1 = beta_1
-        self.beta_2 = beta_2
-        self.epsilon = epsilon
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
             return
         super().build(variables)
-        self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
         self._last_steps = [
             self.add_variable(variable.shape[:1], dtype="float32", name=f"last_step_{index}")
             for index, variable in enumerate(variables)
         ]
-
-    def _row_slots(self) -> Sequence[Sequence[keras.Variable]]:
-        return self._means, self._squares
 
     def forget_rows(self, table: keras.Variable, rows: Any) -> None:
         super().forget_rows(table, rows)
         now = tf.fill([len(rows)], tf.cast(self.iterations, tf.float32))
         _store(rows, (self._last_steps[self._get_variable_index(table)].value, now))
 
-    def _decays(self, step: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
-        steps = tf.cast(step, dtype)
-        return self.beta_1**steps, self.beta_2**steps
-
     def _update_rows(
         self, table: Any, index: int, gradient: tf.IndexedSlices, rate: tf.Tensor, step: tf.Tensor
     ) -> None:
         rows, slope = gradient.indices, gradient.values
-        means, squares = self._means[index].value, self._squares[index].value
+        means, squares = self._firsts[index].value, self._squares[index].value
         weights = take(table, rows)
         if self.l2:
             last_steps = self._last_steps[index].value
@@ -140,7 +127,7 @@ class LazyAdam(_LazyOptimizer):
             _store(rows, (last_steps, tf.fill(tf.shape(rows), now)))
         mean = self.beta_1 * take(means, rows) + (1 - self.beta_1) * slope
         square = self.beta_2 * take(squares, rows) + (1 - self.beta_2) * tf.square(slope)
-        decay_1, decay_2 = self._decays(step, rate.dtype)
+        decay_1, decay_2 = self.beta_1**step, self.beta_2**step
         size = rate * tf.sqrt(1 - decay_2) / (1 - decay_1)
         weights -= size * mean / (tf.sqrt(square) + self.epsilon)
         _store(rows, (table, weights), (means, mean), (squares, square))
@@ -148,10 +135,10 @@ class LazyAdam(_LazyOptimizer):
     def _update_all(
         self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
     ) -> None:
-        decay_1, decay_2 = self._decays(step, rate.dtype)
+        decay_1, decay_2 = self.beta_1**step, self.beta_2**step
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=self._means[index].value.handle,
+            m=self._firsts[index].value.handle,
             v=self._squares[index].value.handle,
             beta1_power=decay_1,
             beta2_power=decay_2,
@@ -163,8 +150,7 @@ class LazyAdam(_LazyOptimizer):
         )
 
     def get_config(self) -> dict[str, Any]:
-        names = ("beta_1", "beta_2", "epsilon")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        return super().get_config() | config_of(self, LazyAdam, "learning_rate")
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -178,6 +164,8 @@ class LazyFtrl(_LazyOptimizer):
         beta: Damps a weight's first steps.
     """
 
+    _first_slot = "sum"
+
     def __init__(
         self,
         learning_rate: Any = 0.1,
@@ -187,17 +175,7 @@ class LazyFtrl(_LazyOptimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, l2, **kwargs)
-        self.l1 = l1
-        self.beta = beta
-
-    def build(self, variables: Sequence[keras.Variable]) -> None:
-        if self.built:
-            return
-        super().build(variables)
-        self._sums, self._squares = self.add_optimizer_variables(variables, ["sum", "square"])
-
-    def _row_slots(self) -> Sequence[Sequence[keras.Variable]]:
-        return self._sums, self._squares
+        self.l1, self.beta = l1, beta
 
     def _advance(
         self, weights: Any, total: Any, square: Any, slope: tf.Tensor, rate: tf.Tensor
@@ -213,20 +191,20 @@ class LazyFtrl(_LazyOptimizer):
         self, table: Any, index: int, gradient: tf.IndexedSlices, rate: tf.Tensor, step: tf.Tensor
     ) -> None:
         rows = gradient.indices
-        state = table, self._sums[index].value, self._squares[index].value
+        state = table, self._firsts[index].value, self._squares[index].value
         weights, total, square = (take(variable, rows) for variable in state)
         total, square, divisor = self._advance(weights, total, square, gradient.values, rate)
         shrunk = tf.sign(total) * tf.nn.relu(tf.abs(total) - rate * self.l1)
-        weights = -shrunk / (divisor + rate * self.l2 * tf.cast(step, rate.dtype))
+        weights = -shrunk / (divisor + rate * self.l2 * step)
         _store(rows, *zip(state, (weights, total, square), strict=True))
 
     def _update_all(
         self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
     ) -> None:
-        sums, squares = self._sums[index], self._squares[index]
+        sums, squares = self._firsts[index], self._squares[index]
         total, square, divisor = self._advance(variable, sums.value, squares.value, gradient, rate)
         for target, value in (variable, -total / divisor), (sums, total), (squares, square):
             self.assign(target, value)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "l1": self.l1, "beta": self.beta}
+        return super().get_config() | config_of(self, LazyFtrl, "learning_rate")

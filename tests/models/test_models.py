@@ -81,9 +81,9 @@ def plain_logits(name, model, inputs):
         logits += tf.reduce_sum(products * above, axis=[1, 2])[:, None]
     if name in ("lr", "fm"):
         return logits + dense @ model.dense_weights.value
-    (first, last), biases = model.mlp.kernels, model.mlp.biases
+    first, first_bias, last, last_bias = (weight.value for weight in model.mlp.weights)
     x = tf.concat([tf.reshape(vectors, [len(dense), -1]), dense], axis=1)
-    return logits + tf.tanh(x @ first.value + biases[0].value) @ last.value + biases[1].value
+    return logits + tf.tanh(x @ first + first_bias) @ last + last_bias
 
 
 @pytest.mark.parametrize("batch", [1, 50, 5000])
@@ -125,7 +125,7 @@ def test_models_learn_under_a_mixed_precision_policy(name, policy, tmp_path):
     inputs = encoder.encode(new)
     assert metrics.auc(new["label"], model(inputs)) > 0.75
     if is_deep:
-        assert model.mlp.working_dtype(training=True).name == policy.removeprefix("mixed_")
+        assert model.mlp.training_dtype == policy.removeprefix("mixed_")
     exact = type(model).from_config(model.get_config() | {"dtype": "float32"})
     exact.set_weights(model.get_weights())
     np.testing.assert_array_equal(model(inputs), exact(inputs))
@@ -156,6 +156,28 @@ print(json.dumps({name: model(inputs).numpy()[:, 0].tolist() for name, model in 
     for name, logits in json.loads(python(code, tmp_path)).items():
         np.testing.assert_allclose(logits, expected.pop(name), atol=1e-6)
     assert not expected
+
+
+def test_the_fm_term_stays_float32_when_the_network_rounds(encoder):
+    inputs = encoder.encode(LOG[:50])
+    model = tfctr.DeepFM(encoder.layout, 4, [8], init_scale=0.5, seed=0, dtype="mixed_bfloat16")
+    model.mlp.denses[-1].kernel.assign(np.zeros((8, 1)))
+    fm = tfctr.FM(encoder.layout, 4, init_scale=0.5, seed=0)
+    np.testing.assert_allclose(model(inputs, training=True), fm(inputs), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["lr", "fnn", "dcnv2"])
+def test_initializers_and_regularizers_are_passed_on_and_saved(name, tmp_path):
+    half, kinds = keras.initializers.Constant(0.5), ["embeddings", "kernel", "bias"]
+    settings = {}
+    for kind in kinds[:1] if name == "lr" else kinds:
+        settings |= {f"{kind}_initializer": half, f"{kind}_regularizer": keras.regularizers.L1(1)}
+    model = MODELS[name](Layout(("a", "b"), 2), embedding_dim=2, **settings)
+    model.save(tmp_path / "model.keras")
+    again = keras.saving.load_model(tmp_path / "model.keras")
+    for each in model, again, type(model).from_config(again.get_config()):
+        each({"ids": np.array([[0, 1]]), "values": np.zeros((1, 0))}, training=True)
+        assert sum(each.losses) == (model.count_params() - 1) / 2
 
 
 def test_dataset_shuffles_anew_and_loses_no_row(encoder):

@@ -2,12 +2,15 @@
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras.layers import Dense, Embedding, Flatten
+from keras.regularizers import L2
 
 import tfctr
-from tests.helpers import quick_fit, simple_log
+from tests.helpers import quick_fit, served, simple_log
+from tests.serving.demo_rows import columns_of, served_form
 from tfctr import layers
 from tfctr.features.vocabulary import RowAllocator
 from tfctr.layout import Layout
@@ -75,8 +78,8 @@ class WithoutConfig(Subclassed):
 
 def of_all_layers(layout):
     inputs = layers.model_inputs(layout)
-    weights, vectors = layers.FieldEmbedding(layout, 4)(inputs)
-    plain = Embedding(layout.table_rows, 2, embeddings_regularizer=keras.regularizers.L2(1e-6))
+    weights, vectors = layers.FieldEmbedding(layout, 4, embeddings_regularizer=L2(1e-6))(inputs)
+    plain = Embedding(layout.table_rows, 2, embeddings_regularizer=L2(1e-6))
     parts = [weights, layers.InnerProducts()(vectors), Flatten()(plain(inputs["ids"]))]
     crossed = layers.CrossNetwork()(keras.layers.Concatenate()(parts))
     deep = layers.MLP([16], dropout=0.1, batch_norm=True)(
@@ -121,6 +124,38 @@ def test_a_float32_model_goes_on_under_a_mixed_policy(tmp_path):
     assert warm.model.optimizer.iterations > run.model.optimizer.iterations
     warm.export(tmp_path)
     np.testing.assert_array_equal(tfctr.load(tmp_path).predict(NEW), warm.predict(NEW))
+
+
+def attending(layout):
+    inputs, embedding = layers.model_inputs(layout), layers.FieldEmbedding(layout, 4, 0.3)
+    _, ad = embedding(inputs, fields=["ad"])
+    _, steps = embedding(inputs, steps_of="seen")
+    scales = layout.scales_of("seen", inputs)
+    matches = keras.ops.sum(steps * ad, axis=2) * keras.ops.cast(scales != 0, "float32")
+    # Only the first step matters, and pooling would lose which one that is.
+    features = keras.layers.Concatenate()([matches, Flatten()(steps), Flatten()(ad)])
+    return keras.Model(inputs, layers.MLP([16])(features))
+
+
+def ordered_log(seed, ads=("a", "b")):
+    random = np.random.default_rng(seed)
+    seen = [random.permutation(["x", "y", "z"])[: random.integers(2, 4)] for _ in range(2000)]
+    labels = random.random(2000) < [0.9 if items[0] == "x" else 0.1 for items in seen]
+    columns = {"seen": list(map("|".join, seen)), "ad": random.choice(ads, 2000), "label": labels}
+    return pd.DataFrame(columns | {"price": random.random(2000)})
+
+
+def test_named_and_unpooled_fields_train_export_and_warm_start(tmp_path):
+    run, new = quick_fit(ordered_log(0), model=attending, epochs=4), ordered_log(1)
+    assert run.evaluate(new)["auc"] > 0.85
+    assert sum(weight.name == "table" for weight in run.model.weights) == 1
+    run.export(tmp_path)
+    inputs = served_form(new, columns_of(tmp_path / "serving/1"))
+    np.testing.assert_allclose(served(tmp_path / "serving/1", inputs), run.predict(new), atol=1e-5)
+    warm = tfctr.fit(ordered_log(2, ("a", "c")), warm_start=tmp_path, epochs=1, verbose=False)
+    assert warm.encoder.layout.table_rows > run.encoder.layout.table_rows
+    assert warm.evaluate(new)["auc"] > 0.85
+    assert warm.export(tmp_path, force=True) == 2
 
 
 def test_a_sequential_does_not_round_ids():

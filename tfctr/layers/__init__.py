@@ -1,8 +1,8 @@
 """Keras layers for CTR models. Embeddings have the shape (batch, fields, dim) throughout."""
 
 from tfctr.layers.embedding import DenseFeatures, FieldEmbedding, model_inputs
-from tfctr.layers.interaction import CrossNetwork, FMInteraction, InnerProducts
-from tfctr.layers.mlp import MLP
+from tfctr.layers.interaction import FMInteraction, InnerProducts
+from tfctr.layers.mlp import MLP, CrossNetwork
 
 __all__ = [
     "MLP",

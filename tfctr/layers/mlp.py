@@ -1,4 +1,4 @@
-"""The network that every deep model shares."""
+"""Stacks of dense layers: the network that every deep model shares, and the cross network."""
 
 import functools
 import os
@@ -7,26 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from tfctr.layers.migration import load_earlier_mlp
+from tfctr.layers.settings import config_of, derived_seed, seeded
 from tfctr.layers.sparse import on_cpu
 
-_NORM_MOMENTUM = 0.9
-_NORM_EPSILON = 1e-5
 # In narrower networks, the casts cost what the faster products save.
 _BFLOAT16_FROM_UNITS = 128
-
-
-def derived_seed(seed: int | None, part: int) -> int | None:
-    """A seed for one part of a model, unrelated to its other parts'."""
-    return None if seed is None else int(np.random.default_rng([seed, part]).integers(2**30))
-
-
-def flattened(tensor: tf.Tensor) -> tf.Tensor:
-    """(batch, ...) as (batch, n), where n may be 0."""
-    width = tensor.shape[1:].num_elements()
-    return tf.reshape(tensor, [-1 if width else tf.shape(tensor)[0], width])
 
 
 @functools.cache
@@ -37,14 +25,74 @@ def _cpu_multiplies_bfloat16() -> bool:
     return description.exists() and "avx512_bf16" in description.read_text()
 
 
-def _linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    # TensorFlow fuses bias_add with the product and the activation; Dense's plain add it can't.
-    return tf.nn.bias_add(tf.matmul(x, tf.cast(kernel, x.dtype)), tf.cast(bias, x.dtype))
+class Dense(keras.layers.Dense):
+    """Keras' layer, in its input's type. A dtype policy would round predictions too."""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        kernel, bias = (tf.cast(weight.value, x.dtype) for weight in (self.kernel, self.bias))
+        return tf.nn.bias_add(x @ kernel, bias)
+
+
+class _BatchNorm(keras.layers.BatchNormalization):
+    def __init__(self, units: int) -> None:
+        super().__init__(momentum=0.9, epsilon=1e-5, dtype="float32")
+        self.build((None, units))
+
+
+class _ByteDropout(keras.layers.Dropout):
+    """Draws one random byte for each unit, a quarter of what Keras' floats take."""
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not (training and self.rate):
+            return x
+        shape = [tf.shape(x)[0], -(-x.shape[1] // 4)]
+        seed = tf.cast(self.seed_generator.next(), tf.int32)
+        words = tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
+        draws = tf.reshape(tf.bitcast(words, tf.uint8), [-1, shape[1] * 4])[:, : x.shape[1]]
+        threshold = min(round(self.rate * 256), 255)
+        return x * (tf.cast(draws >= threshold, x.dtype) * (256 / (256 - threshold)))
+
+
+class DenseStack(keras.layers.Layer):
+    """Hands Keras' initializers and regularizers on to each of its dense layers."""
+
+    def __init__(
+        self,
+        seed: int | None,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.seed = seed
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
+
+    def _dense(self, depth: int, inputs: int, units: int) -> Dense:
+        seed = derived_seed(self.seed, depth)
+        dense = Dense(
+            units,
+            kernel_initializer=seeded(self.kernel_initializer, seed),
+            bias_initializer=seeded(self.bias_initializer, derived_seed(seed, 0)),
+            kernel_regularizer=self.kernel_regularizer,
+            bias_regularizer=self.bias_regularizer,
+            dtype="float32",
+            autocast=False,
+        )
+        dense.build((None, inputs))
+        return dense
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | config_of(self, DenseStack)
 
 
 @keras.saving.register_keras_serializable("tfctr")
-class MLP(keras.layers.Layer):
-    """Hidden layers, then one linear unit: (batch, n) to (batch, 1).
+class MLP(DenseStack):
+    """Hidden layers, then one linear unit: (batch, n) to (batch, 1). It predicts in float32.
 
     Args:
         hidden_units: Width of each hidden layer.
@@ -53,7 +101,12 @@ class MLP(keras.layers.Layer):
         batch_norm: Whether to normalise before each activation.
         seed: Makes the first weights and the dropout repeatable.
         bfloat16: Whether a wide network without batch norm may train in bfloat16, on a CPU that
-            is faster at it. Weights, updates and predictions are float32 all the same.
+            is faster at it. Weights and updates are float32 all the same.
+        **kwargs: `kernel_initializer`, `kernel_regularizer` and their `bias_` twins, as in Keras.
+
+    Example:
+        >>> MLP([64, 32], dropout=0.1, kernel_regularizer="l2")(keras.Input([20])).shape
+        (None, 1)
     """
 
     def __init__(
@@ -66,100 +119,72 @@ class MLP(keras.layers.Layer):
         bfloat16: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        defaults = {"kernel_initializer": "glorot_normal", "autocast": False}
+        super().__init__(seed, **defaults | kwargs)
         if not all(units > 0 for units in hidden_units):
             raise ValueError(f"hidden_units must be positive. Received: {hidden_units}")
         if not 0 <= dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1. Received: {dropout}")
-        self.hidden_units = tuple(hidden_units)
-        self.activation = activation
-        self.dropout = dropout
-        self.batch_norm = batch_norm
-        self.seed = seed
-        self.bfloat16 = bfloat16
+        self.hidden_units, self.activation = tuple(hidden_units), activation
+        self.dropout, self.batch_norm, self.bfloat16 = dropout, batch_norm, bfloat16
         self.activate = keras.activations.get(activation)
-        if dropout:
-            self.noise = keras.random.SeedGenerator(seed)
+        self.drop = _ByteDropout(dropout, seed=seed, dtype="float32", autocast=False)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
         sizes = [input_shape[-1], *self.hidden_units, 1]
-        self.kernels, self.biases, self.norms = [], [], []
-        for depth, units in enumerate(sizes[1:]):
-            initializer = keras.initializers.GlorotNormal(derived_seed(self.seed, depth))
-            self.kernels.append(self.add_weight((sizes[depth], units), initializer, autocast=False))
-            self.biases.append(self.add_weight((units,), "zeros", autocast=False))
-        for units in self.hidden_units if self.batch_norm else ():
-            self.norms.append(_BatchNorm(units))
+        # A saved optimizer's slots are in this order: the dense layers, then the norms.
+        self.denses = [self._dense(at, *sizes[at : at + 2]) for at in range(len(sizes) - 1)]
+        self.norms = [_BatchNorm(units) for units in self.hidden_units if self.batch_norm]
 
-    def working_dtype(self, training: bool) -> tf.DType:
-        """The type in which a model should hand over its rows. It predicts in float32."""
-        if not training:
-            return tf.float32
-        if self.compute_dtype != "float32":
-            return tf.as_dtype(self.compute_dtype)
+    @property
+    def training_dtype(self) -> str:
         is_wide = max(self.hidden_units, default=0) >= _BFLOAT16_FROM_UNITS
         # Batch norm magnifies tiny differences between rows, which bfloat16 would round away.
-        may_round = self.bfloat16 and is_wide and not self.batch_norm
-        return tf.bfloat16 if may_round and _cpu_multiplies_bfloat16() else tf.float32
+        may_round = self.bfloat16 and is_wide and not self.batch_norm and _cpu_multiplies_bfloat16()
+        return "bfloat16" if may_round and self.compute_dtype == "float32" else self.compute_dtype
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        return tf.cast(self.read(x, training), x.dtype)
-
-    def read(self, x: tf.Tensor, training: bool, columns: np.ndarray | None = None) -> tf.Tensor:
-        """The float32 output for these columns of x; by default, for all."""
-        kernels = [kernel.value for kernel in self.kernels]
-        if columns is not None:
-            # Zeros in the kernel cost less than a copy of x without the other columns.
-            shape = [x.shape[1], kernels[0].shape[1]]
-            kernels[0] = tf.scatter_nd(columns[:, None], kernels[0], shape)
-        if training:
-            x = tf.cast(x, self.working_dtype(training))
-        for depth in range(len(self.hidden_units)):
-            x = _linear(x, kernels[depth], self.biases[depth].value)
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        x = tf.cast(features, self.training_dtype if training else "float32")
+        for depth, dense in enumerate(self.denses[:-1]):
+            x = dense(x)
             if self.batch_norm:
                 x = tf.cast(self.norms[depth](x, training=training), x.dtype)
-            x = self.activate(x)
-            if training and self.dropout:
-                x = self._drop(x)
-        return tf.cast(_linear(x, kernels[-1], self.biases[-1].value), tf.float32)
+            x = self.drop(self.activate(x), training=training)
+        is_16_bit = features.dtype in (tf.float16, tf.bfloat16)
+        return tf.cast(self.denses[-1](x), features.dtype if is_16_bit else tf.float32)
 
-    def _drop(self, x: tf.Tensor) -> tf.Tensor:
-        # One random byte for each unit takes a quarter of the draws that floats would.
-        units = x.shape[1]
-        shape = [tf.shape(x)[0], -(-units // 4)]
-        words = tf.random.stateless_uniform(
-            shape, tf.cast(self.noise.next(), tf.int32), None, None, tf.int32
-        )
-        draws = tf.reshape(tf.bitcast(words, tf.uint8), [-1, shape[1] * 4])[:, :units]
-        threshold = min(round(self.dropout * 256), 255)
-        return x * (tf.cast(draws >= threshold, x.dtype) * (256 / (256 - threshold)))
+    def load_own_variables(self, store: Any) -> None:
+        load_earlier_mlp(self.denses, store)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, int]:
         return input_shape[0], 1
 
     def get_config(self) -> dict[str, Any]:
-        names = ("hidden_units", "activation", "dropout", "batch_norm", "seed", "bfloat16")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        return super().get_config() | config_of(self, MLP)
 
 
-class _BatchNorm(keras.layers.Layer):
-    """Batch normalisation on TensorFlow's fused kernel, which Keras' layer doesn't use."""
+@keras.saving.register_keras_serializable("tfctr")
+class CrossNetwork(DenseStack):
+    """x ← x0 * (W x + b) + x, `depth` times (Wang et al. 2021). It takes `MLP`'s `**kwargs`.
 
-    def __init__(self, units: int) -> None:
-        super().__init__(dtype="float32")
-        self.gamma = self.add_weight((units,), "ones")
-        self.beta = self.add_weight((units,), "zeros")
-        self.mean = self.add_weight((units,), "zeros", trainable=False, aggregation="mean")
-        self.variance = self.add_weight((units,), "ones", trainable=False, aggregation="mean")
-        self.built = True
+    Example:
+        >>> CrossNetwork(depth=3, kernel_initializer="he_normal")(keras.Input([20])).shape
+        (None, 20)
+    """
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not (training and self.trainable):
-            scale = self.gamma * tf.math.rsqrt(self.variance + _NORM_EPSILON)
-            return x * scale + (self.beta - self.mean * scale)
-        normal, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            x[:, None, None, :], self.gamma.value, self.beta.value, epsilon=_NORM_EPSILON
-        )
-        for moving, current in (self.mean, mean), (self.variance, variance):
-            moving.assign(_NORM_MOMENTUM * moving + (1 - _NORM_MOMENTUM) * current)
-        return tf.squeeze(normal, axis=[1, 2])
+    def __init__(self, depth: int = 2, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(seed, **kwargs)
+        self.depth = depth
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        width = input_shape[-1]
+        self.crosses = [self._dense(level, width, width) for level in range(self.depth)]
+
+    def call(self, first: tf.Tensor) -> tf.Tensor:
+        crossed = first
+        for cross in self.crosses:
+            crossed = first * cross(crossed) + crossed
+        return crossed
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | config_of(self, CrossNetwork)

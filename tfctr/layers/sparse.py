@@ -34,15 +34,13 @@ def segment_sum(values: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) ->
     return tf.ensure_shape(sums, [None, values.shape[1]])
 
 
-def spread(rows: tf.Tensor, positions: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """`take` in another type, with a gradient that is summed for each row in the rows' type."""
+def spread(rows: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """`take`, with a dense gradient that is summed for each row."""
 
     @tf.custom_gradient
     def taken(source: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            return segment_sum(tf.cast(upstream, source.dtype), positions, tf.shape(source)[0])
-
-        return take(tf.cast(source, dtype), positions), gradient
+        count = tf.shape(source)[0]
+        return take(source, positions), lambda upstream: segment_sum(upstream, positions, count)
 
     return taken(rows)
 

@@ -1,31 +1,31 @@
 """What the models share: the table, the bias w0 and, for the deep ones, a network."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.mlp import derived_seed, flattened
+from tfctr.layers.interaction import flattened
+from tfctr.layers.mlp import DenseStack
+from tfctr.layers.settings import config_of, derived_seed
 from tfctr.layout import Layout
 from tfctr.models.logits import loss_on_logits, metrics_on_logits
+
+_DENSE_SETTINGS = "kernel_initializer", "bias_initializer", "kernel_regularizer", "bias_regularizer"
 
 
 class CTRModel(keras.Model):
     """Maps `{"ids", "values"}` to logits of shape (batch, 1). Its weights exist from the start.
 
     Under a mixed precision policy its network trains in 16 bits. It always predicts in float32.
-
-    Args:
-        layout: The encoder's `layout`.
-        embedding_dim: Length of each feature's vector.
-        init_scale: Standard deviation of the table's first values.
-        seed: Makes the first weights and the dropout repeatable.
+    See `tfctr.layers.FieldEmbedding` for the arguments.
     """
+
+    _joins_rows = False
 
     def __init__(
         self,
@@ -33,14 +33,14 @@ class CTRModel(keras.Model):
         embedding_dim: int = 10,
         init_scale: float = 0.01,
         seed: int | None = None,
+        embeddings_initializer: Any = None,
+        embeddings_regularizer: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self.layout = Layout.of(layout)
-        self.seed = seed
-        self.embedding = FieldEmbedding(
-            self.layout, embedding_dim, init_scale, seed=seed, dtype="float32"
-        )
+        self.layout, self.seed = Layout.of(layout), seed
+        table = init_scale, self._joins_rows, seed, embeddings_initializer, embeddings_regularizer
+        self.embedding = FieldEmbedding(self.layout, embedding_dim, *table, dtype="float32")
         self.dense_features = DenseFeatures(self.layout, dtype="float32")
         self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
 
@@ -77,14 +77,8 @@ class CTRModel(keras.Model):
         self.built = True
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "dtype": self.dtype_policy.name,
-            "layout": dataclasses.asdict(self.layout),
-            "embedding_dim": self.embedding.embedding_dim,
-            "init_scale": self.embedding.init_scale,
-            "seed": self.seed,
-        }
+        own = {"name": self.name, "dtype": self.dtype_policy.name, "layout": asdict(self.layout)}
+        return own | config_of(self.embedding, CTRModel, "layout")
 
 
 class ShallowModel(CTRModel):
@@ -92,17 +86,16 @@ class ShallowModel(CTRModel):
 
     def __init__(self, layout: Layout, *args: Any, **kwargs: Any) -> None:
         super().__init__(layout, *args, **kwargs)
-        if self.layout.dense:
-            self.dense_weights = self.add_weight(
-                (len(self.layout.dense), 1), "zeros", autocast=False
-            )
+        if count := len(self.layout.dense):
+            self.dense_weights = self.add_weight((count, 1), "zeros", autocast=False)
         self.build()
 
-    def outside_table(self, inputs: Inputs) -> tf.Tensor:
-        """w0, plus Σ w_i x_i over the dense features."""
-        if not self.layout.dense:
-            return self.bias.value
-        return self.bias + self.dense_features(inputs) @ self.dense_weights.value
+    def linear(self, inputs: Inputs, weights: tf.Tensor) -> tf.Tensor:
+        """Σ w_i x_i, over the fields and the dense features."""
+        total = tf.reduce_sum(weights, axis=1, keepdims=True)
+        if self.layout.dense:
+            total += self.dense_features(inputs) @ self.dense_weights.value
+        return total
 
 
 class DeepModel(CTRModel):
@@ -119,31 +112,23 @@ class DeepModel(CTRModel):
         bfloat16: bool = True,
         **kwargs: Any,
     ) -> None:
+        dense = {name: kwargs.pop(name) for name in _DENSE_SETTINGS if name in kwargs}
         super().__init__(layout, embedding_dim, **kwargs)
         seed = derived_seed(self.seed, 1)
-        self.mlp = MLP(
-            hidden_units, activation, dropout, batch_norm, seed, bfloat16, dtype=self.dtype_policy
-        )
-        self.mlp.build((None, self.network_width() + len(self.layout.dense)))
+        network = hidden_units, activation, dropout, batch_norm, seed, bfloat16
+        self.mlp = MLP(*network, dtype=self.dtype_policy, **dense)
+        self.mlp.build((None, self.network_width()))
         self.build()
 
     def network_width(self) -> int:
-        """How many numbers the network reads, dense features aside."""
-        return len(self.layout.fields) * self.embedding.embedding_dim
+        """How many numbers the network reads."""
+        return len(self.layout.fields) * self.embedding.embedding_dim + len(self.layout.dense)
 
     def side_by_side(self, inputs: Inputs, *parts: tf.Tensor) -> tf.Tensor:
         """The parts, each flattened, then the dense features: (batch, n)."""
-        flat = list(map(flattened, parts))
-        if self.layout.dense:
-            flat.append(tf.cast(self.dense_features(inputs), flat[0].dtype))
-        return tf.concat(flat, 1)
-
-    def network_of_vectors(self, inputs: Inputs, rows: tf.Tensor, training: bool) -> tf.Tensor:
-        """MLP(v_1 … v_m, dense features), given the rows that hold each w beside its v."""
-        x = self.side_by_side(inputs, rows)
-        weights = np.arange(len(self.layout.fields)) * rows.shape[2]
-        return self.mlp.read(x, training, np.delete(np.arange(x.shape[1]), weights))
+        dense = [self.dense_features(inputs)] if self.layout.dense else []
+        return tf.concat([*map(flattened, parts), *dense], 1)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("hidden_units", "activation", "dropout", "batch_norm", "bfloat16")
-        return super().get_config() | {name: getattr(self.mlp, name) for name in names}
+        network = config_of(self.mlp, DeepModel, "layout", "embedding_dim")
+        return super().get_config() | network | config_of(self.mlp, DenseStack, "seed")

@@ -1,13 +1,11 @@
 """DCN V2 in its stacked form (Wang et al. 2021, arXiv 2008.13535)."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
-from tfctr.layers import CrossNetwork
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.mlp import derived_seed
+from tfctr.layers.mlp import CrossNetwork, DenseStack
+from tfctr.layers.settings import config_of, derived_seed
 from tfctr.models.base import DeepModel
 
 
@@ -15,11 +13,12 @@ from tfctr.models.base import DeepModel
 class DCNv2(DeepModel):
     """logit = w0 + MLP(cross(cross(v_1 … v_m)))"""
 
-    def build(self, input_shape: Any = None) -> None:
-        self.cross = CrossNetwork(depth=2, seed=derived_seed(self.seed, 2), dtype="float32")
-        self.cross.build((None, self.mlp.kernels[0].shape[0]))
+    def build(self, input_shape: object = None) -> None:
+        settings = config_of(self.mlp, DenseStack) | {"seed": derived_seed(self.seed, 2)}
+        self.cross = CrossNetwork(depth=2, dtype="float32", **settings)
+        self.cross.build((None, self.network_width()))
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         _, vectors = self.embedding(inputs, training=training)
         crossed = self.cross(self.side_by_side(inputs, vectors))
-        return self.bias + self.mlp.read(crossed, training)
+        return self.bias + self.mlp(crossed, training=training)

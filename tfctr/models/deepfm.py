@@ -4,14 +4,19 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.interaction import rows_and_fm
+from tfctr.layers.interaction import FMInteraction
 from tfctr.models.base import DeepModel
 
 
 @keras.saving.register_keras_serializable("tfctr")
 class DeepFM(DeepModel):
-    """logit = y_FM + MLP(v_1 … v_m), both parts reading the same vectors."""
+    """logit = w0 + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j + MLP(v_1 … v_m)"""
+
+    def build(self, input_shape: object = None) -> None:
+        self.fm = FMInteraction(dtype="float32")
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        rows, fm = rows_and_fm(self.embedding, inputs, training, self.mlp.working_dtype(training))
-        return self.bias + fm + self.network_of_vectors(inputs, rows, training)
+        weights, vectors = self.embedding(inputs, training=training)
+        linear = tf.reduce_sum(weights, axis=1, keepdims=True)
+        deep = self.mlp(self.side_by_side(inputs, vectors), training=training)
+        return self.bias + linear + self.fm(vectors, training=training) + deep

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.interaction import rows_and_fm
+from tfctr.layers.interaction import FMInteraction
 from tfctr.models.base import ShallowModel
 
 
@@ -12,5 +12,9 @@ from tfctr.models.base import ShallowModel
 class FM(ShallowModel):
     """logit = w0 + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j"""
 
+    def build(self, input_shape: object = None) -> None:
+        self.fm = FMInteraction(dtype="float32")
+
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        return self.outside_table(inputs) + rows_and_fm(self.embedding, inputs, training)[1]
+        weights, vectors = self.embedding(inputs, training=training)
+        return self.bias + self.linear(inputs, weights) + self.fm(vectors, training=training)

@@ -14,6 +14,8 @@ from tfctr.models.fm import FM
 class FNN(DeepModel):
     """logit = MLP(z), where z = (w0, w_1, v_1 … w_m, v_m). There is no FM term in the output."""
 
+    _joins_rows = True
+
     @classmethod
     def from_fm(cls, fm: FM, **kwargs: Any) -> "FNN":
         """An FNN whose w0, w and v are copies of a trained FM's. It takes `FNN`'s arguments."""
@@ -26,13 +28,13 @@ class FNN(DeepModel):
         return 1 + len(self.layout.fields) + super().network_width()
 
     def start_at(self, logit: float) -> None:
-        self.mlp.biases[-1].assign([logit])
+        self.mlp.denses[-1].bias.assign([logit])
 
     def first_layer(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         """z, then any dense features: (batch, n)."""
-        rows = self.embedding.rows(inputs, training, self.mlp.working_dtype(training))
-        bias = tf.broadcast_to(tf.cast(self.bias.value, rows.dtype), [tf.shape(rows)[0], 1])
+        rows = self.embedding(inputs, training=training)
+        bias = tf.broadcast_to(self.bias.value, [tf.shape(rows)[0], 1])
         return self.side_by_side(inputs, bias, rows)
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        return self.mlp.read(self.first_layer(inputs, training), training)
+        return self.mlp(self.first_layer(inputs, training), training=training)

@@ -84,8 +84,8 @@ class SigmoidLoss(losses.Loss):
     """A loss of the logits' sigmoid. Keras' cross-entropies undo it, and so stay exact."""
 
     def __init__(self, loss: Any) -> None:
+        self.loss = loss = losses.get(loss)
         super().__init__(getattr(loss, "name", None) or loss.__name__, dtype="float32")
-        self.loss = loss
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         if isinstance(self.loss, losses.Loss):  # It has a reduction of its own.
@@ -98,10 +98,6 @@ class SigmoidLoss(losses.Loss):
     def get_config(self) -> dict[str, Any]:
         return {"loss": keras.saving.serialize_keras_object(self.loss)}
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SigmoidLoss":
-        return cls(keras.saving.deserialize_keras_object(config["loss"]))
-
 
 @keras.saving.register_keras_serializable("tfctr")
 class SigmoidMetric(metrics.Metric):
@@ -109,7 +105,7 @@ class SigmoidMetric(metrics.Metric):
 
     def __init__(self, metric: metrics.Metric, name: str) -> None:
         super().__init__(name=name)
-        self.metric = metric
+        self.metric = metric = metrics.get(metric)
         # Tells EarlyStopping and its kin whether more is better.
         self._direction = getattr(metric, "_direction", None)
         self._temperature = _ORDER_TEMPERATURE if _reads_order(metric) else 1.0
@@ -128,10 +124,6 @@ class SigmoidMetric(metrics.Metric):
 
     def get_config(self) -> dict[str, Any]:
         return {"metric": keras.saving.serialize_keras_object(self.metric), "name": self.name}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SigmoidMetric":
-        return cls(keras.saving.deserialize_keras_object(config["metric"]), config["name"])
 
 
 def _column(numbers: Any) -> tf.Tensor:

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.interaction import field_sum
 from tfctr.layout import Layout
 from tfctr.models.base import ShallowModel
 
@@ -19,4 +18,5 @@ class LR(ShallowModel):
         super().__init__(layout, **kwargs | {"embedding_dim": 0})
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        return self.outside_table(inputs) + field_sum(self.embedding.rows(inputs, training))
+        weights, _ = self.embedding(inputs, training=training)
+        return self.bias + self.linear(inputs, weights)

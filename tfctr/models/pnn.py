@@ -1,7 +1,6 @@
 """The inner-product network (Qu et al. 2016, arXiv 1611.00144)."""
 
 import math
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -18,10 +17,10 @@ class PNN(DeepModel):
     def network_width(self) -> int:
         return super().network_width() + math.comb(len(self.layout.fields), 2)
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: object = None) -> None:
         self.products = InnerProducts(dtype="float32")
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         _, vectors = self.embedding(inputs, training=training)
         features = self.side_by_side(inputs, vectors, self.products(vectors))
-        return self.bias + self.mlp.read(features, training)
+        return self.bias + self.mlp(features, training=training)

@@ -4,7 +4,6 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers.embedding import Inputs
-from tfctr.layers.interaction import field_sum
 from tfctr.models.base import DeepModel
 
 
@@ -13,6 +12,7 @@ class WideDeep(DeepModel):
     """logit = w0 + Σ w_i x_i + MLP(v_1 … v_m). Crosses reach the wide part as fields."""
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        rows = self.embedding.rows(inputs, training, self.mlp.working_dtype(training))
-        wide = self.bias + field_sum(rows)[:, :1]
-        return wide + self.network_of_vectors(inputs, rows, training)
+        weights, vectors = self.embedding(inputs, training=training)
+        linear = tf.reduce_sum(weights, axis=1, keepdims=True)
+        deep = self.mlp(self.side_by_side(inputs, vectors), training=training)
+        return self.bias + linear + deep

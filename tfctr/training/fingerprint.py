@@ -12,7 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.layers.settings import settings_of
 from tfctr.training.checkpoints import checksum
+from tfctr.training.own_model import all_layers
 
 _SAMPLE_SIZE = 1024
 # The chance that two draws of one weight's initializer are taken for different weights.
@@ -47,7 +49,7 @@ def start_of(model: keras.Model, drawn_here: bool) -> Start:
     if start and left == checksum(model.weights):
         return start
     # A layer comes after its parents, so each weight ends up with its maker.
-    makers = {id(weight): layer for layer in model._flatten_layers() for weight in layer.weights}
+    makers = {id(weight): layer for layer in all_layers(model) for weight in layer.weights}
     fixed, drawn = [], []
     for weight in model.weights:
         if drawn_here and _is_fixed(weight, makers[id(weight)]):
@@ -65,13 +67,10 @@ def remember_start(model: keras.Model, start: Start) -> None:
 
 def _is_fixed(weight: keras.Variable, layer: keras.Layer) -> bool:
     """Whether it is known to be seeded, constant, or assigned since it was made."""
-    if type(layer).__module__.startswith("tfctr."):
-        return weight.ndim == 1 or getattr(layer, "seed", None) is not None
-    initializer = getattr(layer, f"{weight.name}_initializer", None)
+    initializer: Any = getattr(layer, f"{weight.name}_initializer", None)
     if not type(initializer).__module__.startswith("keras."):
-        return False
-    assert initializer
-    if initializer.get_config().get("seed", 0) is not None:
+        return type(layer).__module__.startswith("tfctr.models")  # Their own weights start at 0.
+    if settings_of(initializer).get("seed", 0) is not None:
         return True
     # An unseeded initializer repeats its own draw, which some layers scale.
     draw, values = np.asarray(initializer(weight.shape, weight.dtype)), weight.numpy()
@@ -108,13 +107,8 @@ def computation_of(model: keras.Model, rows: dict[str, np.ndarray]) -> str:
     graph = traced.graph.as_graph_def()
     functions = {function.signature.name: function for function in graph.library.function}
     outputs = [tensor.name for tensor in traced.outputs]
-    variables: list[Any] = [
-        (
-            tuple(v.shape),
-            v.trainable,
-            type(v.constraint),
-            getattr(v.constraint, "get_config", dict)(),
-        )
+    variables = [
+        (tuple(v.shape), v.trainable, type(v.constraint), settings_of(v.constraint))
         for v in model.variables
     ]
     return _digest(_graph_digest(graph.node, inputs, outputs, functions), variables)

@@ -55,18 +55,13 @@ def hand_over_rows(model: keras.Model, allocator: RowAllocator, layout: Layout) 
     if not allocator.inherited:
         return
     rows, shared = map(np.concatenate, zip(*allocator.inherited, strict=True))
-    for table, shift in _tables(model, layout):
+    tables = [(model.embedding.table, 0)] if is_built_in(model) else id_tables(model, layout)
+    for table, shift in tables:
         weights = table.numpy()
         weights[rows + shift] = weights[shared + shift]
         table.assign(weights)
         if table.trainable:
             unwrapped(model.optimizer).forget_rows(table, rows + shift)
-
-
-def _tables(model: keras.Model, layout: Layout) -> list[Table]:
-    if is_built_in(model):
-        return [(model.embedding.table, 0)]
-    return id_tables(model, layout)
 
 
 def _grown(
@@ -86,9 +81,7 @@ def _grown(
         return (
             all(id(old) in may_grow or old.shape == new.shape for old, new in pairs)
             and _have_room(id_tables(twin, layout), layout.table_rows)
-            and np.allclose(
-                np.asarray(twin(probe, training=False), np.float32), expected, atol=1e-4
-            )
+            and np.allclose(tf.cast(twin(probe, training=False), tf.float32), expected, atol=1e-4)
         )
 
     with _rebuilding():

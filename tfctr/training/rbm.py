@@ -34,8 +34,7 @@ def pretrain_hidden_layers(fnn: FNN, store: RowStore, seed: int) -> list[float]:
         kernel, bias, error = train_rbm((below - mean) / spread, units, seed + depth)
         kernel *= slope / spread
         bias = slope * bias - tf.linalg.matvec(kernel, mean, transpose_a=True)
-        mlp.kernels[depth].assign(kernel)
-        mlp.biases[depth].assign(bias)
+        mlp.denses[depth].set_weights([kernel, bias])
         below = mlp.activate(below @ kernel + bias)
         errors.append(error)
     return errors
@@ -51,9 +50,8 @@ def train_rbm(data: tf.Tensor, units: int, seed: int) -> tuple[tf.Tensor, tf.Ten
         kernel, hidden_bias, visible_bias = parameters
         visible = tf.gather(data, (index * _BATCH + tf.range(_BATCH)) % count)
         hidden = tf.sigmoid(visible @ kernel + hidden_bias)
-        fired = tf.cast(
-            tf.random.stateless_uniform(hidden.shape, [seed, index]) < hidden, tf.float32
-        )
+        draws = tf.random.stateless_uniform(hidden.shape, [seed, index])
+        fired = tf.cast(draws < hidden, tf.float32)
         dreamt = tf.matmul(fired, kernel, transpose_b=True) + visible_bias
         dreamt_hidden = tf.sigmoid(dreamt @ kernel + hidden_bias)
         agreement = tf.transpose(visible) @ hidden - tf.transpose(dreamt) @ dreamt_hidden
