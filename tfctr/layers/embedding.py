@@ -103,14 +103,17 @@ class FieldEmbedding(_LayoutLayer):
             self.add_loss(self.embeddings_regularizer(used))
         dim, runs = self.embedding_dim, []
         sizes = [1, dim] if dim and not self.joined else [1 + dim]
+        # Training parts w from v early, on few rows. One late split keeps the served graph small.
+        early = sizes if training else [1 + dim]
         for slots, widths in layout.runs([steps_of] if steps_of else fields):
             own = ids if slots == slice(0, layout.slots) else ids[:, slots]
             if widths and not steps_of:
                 (rows,) = self._look_up(own, [1 + dim], training)
-                runs.append(tf.split(_pooled(rows, inputs["values"][:, slots], widths), sizes, 2))
+                runs.append(tf.split(_pooled(rows, inputs["values"][:, slots], widths), early, 2))
             else:
-                runs.append(self._look_up(own, sizes, training))
+                runs.append(self._look_up(own, early, training))
         parts = [tf.cast(tf.concat(s, 1), self.compute_dtype) for s in zip(*runs, strict=True)]
+        parts = parts if training else tf.split(parts[0], sizes, 2)
         if self.joined:
             return parts[0]
         return tf.squeeze(parts[0], 2), parts[1] if dim else parts[0][..., 1:]

@@ -154,7 +154,7 @@ class MLP(DenseStack):
         return tf.cast(self.denses[-1](x), features.dtype if is_16_bit else tf.float32)
 
     def load_own_variables(self, store: Any) -> None:
-        load_earlier_mlp(self.denses, store)
+        load_earlier_mlp(self, store)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, int]:
         return input_shape[0], 1
