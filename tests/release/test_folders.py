@@ -48,7 +48,7 @@ def folder(tmp_path):
     "name",
     [
         *("runs/20240301/metrics.json", "runs/sweep/log", "serving/1/saved_model.pb", "runs"),
-        *(".staging/draft.txt", "checkpoint", ".lock", "tfctr.json"),
+        *("checkpoint", ".lock", "tfctr.json"),
     ],
 )
 def test_an_unrelated_folder_is_refused_untouched(name, small_run, tmp_path, cli):
@@ -65,7 +65,7 @@ def test_an_unrelated_folder_is_refused_untouched(name, small_run, tmp_path, cli
 
 def test_a_folder_with_other_files_or_a_killed_first_run_is_taken(small_run, tmp_path):
     mine = ["lost+found/7", "clicks.csv", "serving/.gitkeep", "checkpoint/notes.txt"]
-    plant(tmp_path, *mine, ".staging/run/state/model.keras", ".tfctr-staging/run/config.toml")
+    plant(tmp_path, *mine, ".tfctr-staging/run/config.toml")
     assert small_run.export(tmp_path) == 1
     assert set(mine) < contents(tmp_path).keys()
     assert not list(tmp_path.glob(".*staging"))

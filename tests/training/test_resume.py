@@ -95,14 +95,13 @@ def test_any_damage_discards_a_checkpoint(tmp_path, capfd):
 
 
 def test_only_checkpoints_are_deleted(tmp_path):
-    mine, empty, older, own = (tmp_path / (digit * 16) for digit in "abcd")
-    for folder in (mine, empty, older, own):
+    mine, empty, stale, own = (tmp_path / (digit * 16) for digit in "abcd")
+    for folder in (mine, empty, stale, own):
         folder.mkdir()
     np.savez(mine / "fm.npz", np.ones(2))
     (own / "notes.txt").write_text("mine")
-    before = set(tmp_path.rglob("*")) - {older}
-    np.savez(older / "fm.npz", '{"steps": 3, "loss_steps": 3}', np.ones(2))
-    np.savez(older / "search.npz", '[{"name": "plain", "choices": {}}]')
+    before = set(tmp_path.rglob("*")) - {stale}
+    Checkpoints(tmp_path, stale.name).save("fm", {})
     checkpoints = Checkpoints(tmp_path, own.name)
     checkpoints.save("fm", {})
     assert checkpoints.discarded

@@ -53,10 +53,8 @@ class ModelFolder:
         ]
 
     def runs(self) -> list[int]:
-        last_run, numbers = (
-            self._read_marker()["last_run"],
-            ownership.numbers_in(self.path / "runs"),
-        )
+        last_run = self._read_marker()["last_run"]
+        numbers = ownership.numbers_in(self.path / "runs")
         return [number for number in numbers if ownership.is_run(self.run_path(number), last_run)]
 
     def run_path(self, version: int) -> Path:
@@ -178,7 +176,6 @@ class ModelFolder:
         path, lock = self.path, self.path / ".lock"
         taken = [*path.glob("runs/[!.]*"), *path.glob("serving/[!.]*")]
         taken += [p for p in (path / "runs", path / "serving", self.checkpoint) if p.is_file()]
-        taken += [p for p in path.glob(".staging/*") if p.name not in ("run", "marker")]
         # Taking the lock would empty it.
         taken += [lock] if lock.exists() and lock.stat().st_size else []
         if taken:
@@ -199,10 +196,6 @@ class ModelFolder:
 
     @contextlib.contextmanager
     def _emptied_staging(self) -> Iterator[Path]:
-        # An older tfctr staged its runs here, and may have been killed.
-        if (killed := self.path / ".staging" / "run").joinpath("state", "model.keras").exists():
-            ownership.remove_listed(killed, RUN_FILES)
-            remove_if_empty(killed.parent)
         shutil.rmtree(self._staging, ignore_errors=True)
         self._staging.mkdir()
         try:

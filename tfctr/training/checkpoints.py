@@ -18,8 +18,8 @@ from tfctr.io.arrays import load_arrays, save_arrays
 from tfctr.locations import local_path, remove_if_empty
 from tfctr.progress import Progress
 
-_KEY_FOLDERS = "[0-9a-f]" * 16
 _SUFFIX = ".tfctr.npz"
+_OWN_FILES = "[0-9a-f]" * 16 + f"/*{_SUFFIX}"
 # Marks a folder that was made for checkpoints, and goes when they do.
 _MADE_HERE = ".made-by-tfctr"
 
@@ -47,7 +47,7 @@ class Checkpoints:
         if folder and self._writes:
             if folder.is_file():
                 raise InputError(f"{folder} is a file. Checkpoints need a folder of that name.")
-            self.discarded = _remove(f for f in _own_files(folder) if f.parent != self._folder)
+            self.discarded = _remove(f for f in folder.glob(_OWN_FILES) if f.parent != self._folder)
 
     @property
     def kept(self) -> bool:
@@ -123,7 +123,7 @@ class Checkpoints:
 
 
 def clear_checkpoints(folder: Path) -> None:
-    _remove(_own_files(folder))
+    _remove(folder.glob(_OWN_FILES))
     if (mark := folder / _MADE_HERE).exists():
         mark.unlink()
         remove_if_empty(folder)
@@ -136,19 +136,6 @@ def checksum(arrays: Iterable[Any]) -> int:
         total = zlib.crc32(repr((array.dtype.name, array.shape)).encode(), total)
         total = zlib.crc32(array.ravel().view(np.uint8).data, total)
     return total
-
-
-def _own_files(folder: Path) -> list[Path]:
-    files = folder.glob(f"{_KEY_FOLDERS}/*.npz")
-    return [file for file in files if file.name.endswith(_SUFFIX) or _is_older_checkpoint(file)]
-
-
-def _is_older_checkpoint(file: Path) -> bool:
-    """An older tfctr's files have plain names, and are known by the state that they start with."""
-    with contextlib.suppress(Exception), file.open("rb") as stream, np.load(stream) as saved:
-        state = json.loads(saved["arr_0"].item())
-        return "choices" in state[0] if file.stem == "search" else "loss_steps" in state
-    return False
 
 
 def _remove(files: Iterable[Path]) -> bool:
