@@ -1,1 +1,1 @@
-"""The model folder: stored runs, migrations, exports, the gate and publishing."""
+"""The model folder: stored runs, exports, the gate and publishing."""

@@ -56,6 +56,7 @@ def load_run(
     """Opens a run, whose record may have been read already."""
     import keras
 
+    import tfctr.models  # noqa: F401 (registers the classes that a .keras file names)
     from tfctr.features.fitted import Features
     from tfctr.trained import TrainedModel
     from tfctr.training.own_model import float32_policy
