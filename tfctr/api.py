@@ -71,12 +71,10 @@ def fit(
         settings["model"] = "custom" if make_model else model
 
     sources = Sources(data, valid, test)
-    if warm_start is None:
-        job = (
-            Job.on_encoder(sources, settings, progress, encoder)
-            if encoder
-            else Job.afresh(sources, settings, progress)
-        )
+    if warm_start is None and encoder:
+        job = Job.on_encoder(sources, settings, progress, encoder)
+    elif warm_start is None:
+        job = Job.afresh(sources, settings, progress)
     elif encoder or make_model:
         raise InputError("A warm start keeps its model and encoder. Leave model= and encoder= out.")
     else:
@@ -110,9 +108,8 @@ def compare(
     table = {}
     for name in models:
         start = time.monotonic()
-        results = (
-            dataclasses.replace(job, log=job.log.with_settings(model=name)).train().record.metrics
-        )
+        own = dataclasses.replace(job, log=job.log.with_settings(model=name))
+        results = own.train().record.metrics
         table[name] = {
             f"{rows}_{metric}": results[rows][metric]
             for rows in ("valid", "test")

@@ -135,13 +135,12 @@ class LazyAdam(_LazyOptimizer):
     def _update_all(
         self, variable: Any, index: int, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor
     ) -> None:
-        decay_1, decay_2 = self.beta_1**step, self.beta_2**step
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._firsts[index].value.handle,
             v=self._squares[index].value.handle,
-            beta1_power=decay_1,
-            beta2_power=decay_2,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
             lr=rate,
             beta1=self.beta_1,
             beta2=self.beta_2,

@@ -43,7 +43,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     run = Run(load_run(path, with_optimizer=False))
     names = ("format", "encoding", "label", "weight", "group", "presampled_negatives")
     settings = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    result = {"version": run.metrics["version"]} | run.evaluate(
-        arguments.data, arguments.by, **settings
-    )
+    result = {"version": run.metrics["version"]}
+    result |= run.evaluate(arguments.data, arguments.by, **settings)
     print(to_json(result).decode().rstrip() if arguments.json else evaluation_text(result))

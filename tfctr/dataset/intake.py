@@ -45,9 +45,8 @@ class Intake:
         files = self._without(files, refused, f"which the gate refused. {_RELEARN}")
         if valid is not None:
             validating = {file.digests[-1] for file in list_files(valid) or ()}
-            files = self._without(
-                files, [file for file in files if file.is_among(validating)], "which validates."
-            )
+            held = [file for file in files if file.is_among(validating)]
+            files = self._without(files, held, "which validates.")
         return files
 
     def once_each(self, files: list[LogFile]) -> list[LogFile]:

@@ -13,9 +13,10 @@ from tfctr.dataset.blocks import Block, id_text, read_labels
 from tfctr.dataset.scratch import Scratch
 from tfctr.errors import InputError
 from tfctr.io import Log
-from tfctr.io.canonical import join_runs, repeated
+from tfctr.io.canonical import repeated
 from tfctr.io.cells import Batch, Cells
 from tfctr.io.prefetch import prefetched
+from tfctr.io.typed import join_runs
 from tfctr.progress import Progress
 from tfctr.schema import Column
 

@@ -57,9 +57,8 @@ def evaluate(
 def _slice_sums(cells: Cells, labels: Labels, scores: np.ndarray) -> pd.DataFrame:
     weighted = {"observed": labels.clicks, "predicted": scores, "weight": 1}
     weighted["log_loss"] = labels.row_losses(scores)
-    terms = {"rows": None, "clicks": labels.clicks} | {
-        k: v * labels.weights for k, v in weighted.items()
-    }
+    terms = {"rows": None, "clicks": labels.clicks}
+    terms |= {key: term * labels.weights for key, term in weighted.items()}
     sums = {key: np.bincount(cells.codes, term, len(cells.values)) for key, term in terms.items()}
     by_value = pd.DataFrame(sums).groupby(id_text(cells).to_numpy(zero_copy_only=False)).sum()
     return by_value[by_value["rows"] > 0]

@@ -78,7 +78,7 @@ def _detect_format(path: Path, encoding: str) -> str:
     if first_bytes(path, 4) == b"PAR1":
         return "parquet"
     line = first_text(path, encoding).lstrip("\n").partition("\n")[0]
-    if delimited.is_criteo_row(line):
+    if delimited.CRITEO_ROW.fullmatch(line):
         return "criteo"
     if line.lstrip().startswith('{"'):
         return "jsonl"

@@ -7,9 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.io.cells import Cells, narrowed
-from tfctr.io.typed import join_runs, to_arrow, to_text
-
-__all__ = ["concatenate", "join_runs", "repeated", "to_cells"]
+from tfctr.io.typed import to_arrow, to_text
 
 
 def to_cells(column: Any) -> Cells:

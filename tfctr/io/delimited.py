@@ -23,7 +23,7 @@ from tfctr.schema import Kind
 
 _CRITEO_COUNTS = [f"I{number}" for number in range(1, 14)]
 _CRITEO_IDS = [f"C{number}" for number in range(1, 27)]
-_CRITEO_ROW = re.compile(r"([01]\t)?((-?\d+(\.\d+)?)?\t){13}(\w*\t){25}\w*")
+CRITEO_ROW = re.compile(r"([01]\t)?((-?\d+(\.\d+)?)?\t){13}(\w*\t){25}\w*")
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -184,8 +184,3 @@ class CriteoFile(_DelimitedFile):
     def declared(self) -> dict[str, Kind]:
         counts: dict[str, Kind] = dict.fromkeys(_CRITEO_COUNTS, "numeric")
         return counts | dict.fromkeys(_CRITEO_IDS, "categorical")
-
-
-def is_criteo_row(line: str) -> bool:
-    """Whether a file's first line is data in the Criteo format, and so not a header."""
-    return _CRITEO_ROW.fullmatch(line) is not None

@@ -35,21 +35,19 @@ def train_phases(
     base_logit = float(logit(store.click_weight / store.total_weight))
     biases = np.zeros(positions, np.float32)
 
-    def train(
-        name: str, model: keras.Model, settings: Recipe, by: Trainer, is_last: bool = True
-    ) -> Phase:
+    def train(name: str, model: keras.Model, settings: Recipe, is_last: bool = True) -> Phase:
         if isinstance(model, CTRModel) and not make_model:
             model.start_at(base_logit)
         with scope():
             compile_model(model, settings)
-        return by.train(name, model, rows, settings, biases, is_last=is_last)
+        return trainer.train(name, model, rows, settings, biases, is_last=is_last)
 
     if recipe.model != "fnn" or recipe.pretrain == "none":
         with scope():
             model = make_model(layout) if make_model else _new_model(recipe.model, layout, recipe)
             if make_model:
                 require_logits(model, rows.valid.inputs)
-        phase = train(recipe.model, model, recipe, trainer)
+        phase = train(recipe.model, model, recipe)
         if not is_built_in(model):
             leave_mixed_precision(model)
         return [phase]
@@ -61,7 +59,7 @@ def train_phases(
         learning_rate=recipe.fm_learning_rate,
         l2=recipe.fm_l2,
     )
-    first = train("fm", fm, own, trainer, is_last=False)
+    first = train("fm", fm, own, is_last=False)
     biases = first.position_biases
     assert isinstance(fm, FM)
     with scope():
@@ -72,7 +70,7 @@ def train_phases(
         trainer.progress.say(f"rbm: reconstruction error of each layer: {listed}")
         for weight in fnn.mlp.weights:
             weight.assign(trainer.cluster.as_on_chief(weight.numpy()))
-    return [first, train("fnn", fnn, recipe, trainer)]
+    return [first, train("fnn", fnn, recipe)]
 
 
 def _new_model(name: str, layout: Layout, recipe: Recipe) -> CTRModel:

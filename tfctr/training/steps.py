@@ -93,14 +93,12 @@ class Stepper:
                 return tf.nest.map_structure(lambda tensor: tensor[index][replica], batches)
 
             batch = strategy.experimental_distribute_values_from_function(share)
-            return index + 1, total + strategy.reduce(
-                "sum", strategy.run(self._step, [batch]), None
-            )
+            loss = strategy.reduce("sum", strategy.run(self._step, [batch]), None)
+            return index + 1, total + loss
 
         steps = tf.shape(batches[0]["ids"])[0]
-        return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[
-            1
-        ]
+        _, total = tf.while_loop(lambda at, _: at < steps, step, (0, 0.0), parallel_iterations=1)
+        return total
 
     @tf.autograph.experimental.do_not_convert
     def _step(self, batch: Batches) -> tf.Tensor:

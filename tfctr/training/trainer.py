@@ -125,10 +125,8 @@ class _Loop:
     ) -> None:
         self._trainer, self._name, self._model, self._rows = trainer, name, model, rows
         self._recipe, store, cluster = recipe, rows.train, trainer.cluster
-        batch_size, mean_weight = (
-            min(recipe.batch_size, store.rows),
-            store.total_weight / store.rows,
-        )
+        batch_size = min(recipe.batch_size, store.rows)
+        mean_weight = store.total_weight / store.rows
         self._stepper = Stepper(model, batch_size, mean_weight, position_biases, cluster)
         self._epoch_steps = -(-store.rows // self._stepper.batch_size)
         self._logits = scorer_of(model)
@@ -229,7 +227,7 @@ class _Loop:
         if at.stopping.stale:
             optimizer.learning_rate = entry["learning_rate"] * recipe.rate_cut
         wishes = [listener(at.history) for listener in self._trainer.listeners]
-        is_over = at.stopping.has_run_out(recipe) or self._epoch >= recipe.epochs
+        is_over = at.stopping.stale == recipe.patience or self._epoch >= recipe.epochs
         at.finished = is_over or self._model.stop_training or any(wishes)
 
     def _finite(self, number: float, what: str) -> float:

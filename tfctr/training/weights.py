@@ -9,8 +9,6 @@ import keras
 import msgspec
 import tensorflow as tf
 
-from tfctr.recipe import Recipe
-
 # Smaller gains still make a new best, but don't keep a run going.
 _WORTHWHILE_GAIN = 5e-5
 
@@ -59,9 +57,6 @@ class EarlyStopping(msgspec.Struct):
         if gain > 0:
             self.best, self.best_step, self.cost, self.values = number, step, cost, values
         self.stale = 0 if gain > _WORTHWHILE_GAIN else self.stale + 1
-
-    def has_run_out(self, recipe: Recipe) -> bool:
-        return self.stale == recipe.patience
 
 
 def read(variables: Sequence[keras.Variable]) -> list[tf.Tensor]:

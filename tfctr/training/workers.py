@@ -14,10 +14,7 @@ def worker_role() -> tuple[int, bool]:
         workers = len(jobs.get("chief", ())) + len(jobs.get("worker", ()))
         if workers < 2:
             return 1, True
-        task = config["task"]
-        return workers, (task["type"], task["index"]) == (
-            "chief" if "chief" in jobs else "worker",
-            0,
-        )
+        task, leader = config["task"], "chief" if "chief" in jobs else "worker"
+        return workers, (task["type"], task["index"]) == (leader, 0)
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"TF_CONFIG is not a cluster and a task in JSON: {error!r}") from None
