@@ -1,16 +1,9 @@
 """Decides which columns a model reads and as what: the user's word first, then the data's."""
 
-import dataclasses
-import shlex
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from tfctr.columns import roles
 from tfctr.columns.profile import Profile
 from tfctr.config import Config
-from tfctr.dataset.blocks import Block
-from tfctr.dataset.history import ColumnSummary
 from tfctr.errors import InputError
 from tfctr.io import Log
 from tfctr.schema import Column, Kind
@@ -68,7 +61,7 @@ def candidate_names(log: Log, config: Config) -> list[str]:
 
 
 def typed_columns(log: Log, profiles: Mapping[str, Profile], config: Config) -> list[Column]:
-    """Each profiled column. Undeclared whole numbers are numeric until `judge_columns` decides."""
+    """Each profiled column. Undeclared whole numbers are numeric until they are screened."""
     if not profiles:
         raise InputError(f"{log.name}: there is no column to learn from besides the label.")
     kinds = {**log.declared, **declared_kinds(config)}
@@ -81,58 +74,3 @@ def typed_columns(log: Log, profiles: Mapping[str, Profile], config: Config) -> 
         )
         for name, profile in profiles.items()
     ]
-
-
-def judge_columns(
-    log: Log, columns: Sequence[Column], constant: set[str], sample: Block, config: Config
-) -> tuple[list[Column], dict[str, str]]:
-    """The model's columns, and the reason for each one that is left out."""
-    declared = declared_names(config)
-    labels = sample.labels.clicks
-    kept, left_out = [], dict.fromkeys(config.ignore, "ignored")
-    for column in columns:
-        name, codes = column.name, sample.codes[column.name]
-        numbers = sample.numbers(name) if column.dtype == "float64" else None
-        if name in declared:
-            pass
-        elif name in log.index_columns:
-            left_out[name] = "a pandas index"
-        elif name in constant:
-            left_out[name] = "constant"
-        elif roles.could_be_id(column) and roles.is_row_id(name, codes, numbers):
-            left_out[name] = "a row id: no value repeats"
-        if name in left_out:
-            continue
-        undecided = name not in log.declared and name not in config.numeric
-        if numbers is not None and undecided and _holds_ids(column, numbers, labels):
-            column = dataclasses.replace(column, kind="categorical")
-        kept.append(column)
-    if not kept:
-        reasons = "; ".join(f"{name!r} is {reason}" for name, reason in left_out.items())
-        raise InputError(f"{log.name}: no column is left to learn from. {reasons}".strip())
-    return kept, left_out
-
-
-def declared_names(config: Config) -> set[str]:
-    return {*declared_kinds(config), *(name for pair in config.cross or () for name in pair)}
-
-
-def refuse_giveaways(log: Log, summaries: Mapping[str, ColumnSummary], config: Config) -> None:
-    declared = declared_names(config)
-    names = [
-        n for n, summary in summaries.items() if summary.gives_label_away and n not in declared
-    ]
-    if names:
-        one = len(names) == 1
-        raise InputError(
-            f"{log.name}: {'column' if one else 'columns'} {', '.join(map(repr, names))} "
-            f"{'gives' if one else 'give'} the label away: some values occur only with a click, so "
-            "they are probably recorded after it, and unknown when an ad is chosen. Add "
-            f"--ignore {shlex.quote(','.join(names))}, or keep a column with --categorical, "
-            "--numeric, --multi or --time."
-        )
-
-
-def _holds_ids(column: Column, numbers: np.ndarray, labels: np.ndarray) -> bool:
-    whole_numbers = column.kind == "numeric" and column.whole
-    return whole_numbers and roles.holds_ids(column.name, numbers, labels)

@@ -16,6 +16,7 @@ from tfctr.dataset.history import ColumnSummary, History, Period
 from tfctr.dataset.intake import Intake
 from tfctr.dataset.overview import summarize_columns
 from tfctr.dataset.partition import FOLDS, Partition
+from tfctr.dataset.screening import judge_columns, refuse_giveaways
 from tfctr.dataset.spool import Spool
 from tfctr.errors import InputError
 from tfctr.io import Log, open_log
@@ -155,12 +156,12 @@ def read_new_log(
         time_column = profiles[config.time].column("time")
     holds_out = sources.hold_out and sources.valid is None
     partition = Partition(spool, columns, time_column, config, holds_out, history or History())
-    columns, left_out = choices.judge_columns(log, columns, constant, partition.sample, config)
+    columns, left_out = judge_columns(log, columns, constant, partition.sample, config)
     undeclared = [column.name for column in columns if column.name not in declared]
     remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
     inputs = Inputs(columns, time_column, left_out, remarks)
     read = _assembled(sources, partition, inputs, config, progress, intake)
-    choices.refuse_giveaways(log, read.summaries, config)
+    refuse_giveaways(log, read.summaries, config)
     return read
 
 

@@ -1,1 +1,1 @@
-"""From a click log to a fitted model: phases, search, warm start, distribution and the gate."""
+"""From a click log to a fitted model: phases, search, warm start, distribution."""
