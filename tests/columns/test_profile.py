@@ -14,10 +14,10 @@ TEXT = Column("x", "categorical", "string")
 DIGITS = Column("x", "categorical", "string", whole=True)
 
 
-def profile_of(*batches):
-    profile = Profile("x")
+def profile_of(*batches, name="x"):
+    profile = Profile(name)
     for cells in batches:
-        profile.update(batch_of(cells))
+        profile.update(batch_of(cells, name))
     return profile
 
 
@@ -93,6 +93,39 @@ def test_declared_kinds():
 )
 def test_time_formats(cells, expected):
     assert profile_of(cells).column("time").time_format == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "time_format"),
+    [
+        ("timestamp", [891449670, 1413882000, None], "seconds"),
+        ("ts", [1413882000.25, 1413882001.5], "seconds"),
+        ("Time_Stamp", ["1413882000", "0", "-1"], "seconds"),
+        ("createdAt", [1413882000123], "milliseconds"),
+        ("eventtime", [1413882000123456], "microseconds"),
+        ("date", [1413882000123456789], "nanoseconds"),
+        ("hour", [14102100, 14103023], "YYMMDDHH"),
+        ("watch_time", [0, 12, 1413882000], None),
+        ("time", [3.5, 86400], None),
+        ("time", [0, -1], None),
+        ("time", [1413882000, 1413882000123], None),
+        ("time", [1413882000, np.inf], None),
+        ("time", [10100, 10223], None),
+        ("hour", range(24), None),
+        ("release_date", [1995, 2001], None),
+        ("date", [20101105, 20120301], None),
+        ("date", [2024013109, 2024020110], None),
+        ("date", [45360, 45361], None),
+        ("time_id", [1413882000], None),
+        ("candidate", [1413882000], None),
+    ],
+)
+def test_numbers_are_times_if_both_name_and_size_say_so(name, cells, time_format):
+    profile = profile_of(cells, name=name)
+    column = profile.column()
+    assert column.kind == ("time" if time_format else "numeric")
+    assert column.time_format == (time_format or "")
+    assert profile.column("numeric").kind == "numeric"
 
 
 @pytest.mark.parametrize(

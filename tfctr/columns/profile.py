@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.columns import lists, times, values
+from tfctr.columns import lists, roles, times, values
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.numbers import is_missing, matches, parse_numbers
@@ -34,6 +34,7 @@ class Profile:
         # For each refuted reading, the start of a message about the first cell that refuted it.
         self._against: dict[str, str] = {}
         self._number_range = (np.inf, -np.inf)
+        self._earliest = np.inf
         self._has_missing_number = False
         self._whole = self._hour_stamps = self._calendar_numbers = True
         self._first_number: str | None = None
@@ -120,6 +121,8 @@ class Profile:
     def _infer_kind(self) -> Kind:
         if self._native_lists:
             return "multi"
+        if self._all_numbers() and roles.is_named_as_time(self.name) and self._numbers_are_times():
+            return "time"
         # Fractions show that a few very long numbers are not ids.
         if self._safe_numbers() or (self._all_numbers() and not self._whole):
             return "numeric"
@@ -143,6 +146,14 @@ class Profile:
 
     def _safe_numbers(self) -> bool:
         return self._all_numbers() and "safe" not in self._against
+
+    def _numbers_are_times(self) -> bool:
+        """Durations, hours of the day and years are far too small to be."""
+        if self._calendar_numbers or "time" in self._against:
+            return False
+        if self._hour_stamps:
+            return self._earliest >= 10_01_01_00
+        return times.are_likely_epochs(self._earliest, self._number_range[1])
 
     def _time_format(self) -> TimeFormat:
         self._require("time", f"which is not a time. {values.WRITE_ISO}, or as epoch numbers")
@@ -204,6 +215,8 @@ class Profile:
     def _note_numbers(self, numbers: np.ndarray) -> None:
         lowest, highest = self._number_range
         self._number_range = (min(lowest, numbers.min()), max(highest, numbers.max()))
+        real = ~np.isin(numbers, times.NEVER)
+        self._earliest = numbers.min(initial=self._earliest, where=real)
         self._whole = self._whole and bool((numbers == np.floor(numbers)).all())
         if self._hour_stamps:
             self._hour_stamps = not np.isnan(times.numbers_to_seconds(numbers, "YYMMDDHH")).any()

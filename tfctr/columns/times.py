@@ -30,6 +30,8 @@ _TICKS: dict[TimeFormat, float] = {
 }
 # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so size alone tells the unit.
 _LATEST = 1e11
+# What logs write for a time that has not come.
+NEVER = (0, -1)
 
 
 def parse_dates(text: pa.Array) -> np.ndarray:
@@ -77,9 +79,9 @@ def numbers_to_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarr
     if not time_format:
         return np.full(len(numbers), np.nan)
     seconds = numbers / _TICKS[time_format]
-    # A number in another unit is refused, but 0 and -1 are common for "never".
+    # A number in another unit is refused, unless it means "never".
     earliest = -_LATEST if time_format == "seconds" else _LATEST / 1e3
-    fits = ((seconds >= earliest) & (seconds < _LATEST)) | np.isin(numbers, (0, -1))
+    fits = ((seconds >= earliest) & (seconds < _LATEST)) | np.isin(numbers, NEVER)
     return np.where(fits, seconds, np.nan)
 
 
@@ -103,6 +105,12 @@ def request_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarray:
 def epoch_format(largest: float) -> TimeFormat:
     """The unit of epoch numbers up to this size."""
     return next((name for name, ticks in _TICKS.items() if largest / ticks < _LATEST), "seconds")
+
+
+def are_likely_epochs(lowest: float, highest: float) -> bool:
+    """Whether numbers in this range, all in one unit, are times from 1990 to 2099."""
+    ticks = _TICKS[epoch_format(highest)]
+    return 631_152_000 <= lowest / ticks <= highest / ticks < 4_102_444_800
 
 
 def is_calendar_number(numbers: np.ndarray) -> np.ndarray:
