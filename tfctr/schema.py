@@ -10,7 +10,9 @@ from typing import Literal
 import msgspec
 
 Kind = Literal["categorical", "numeric", "time", "multi", "weighted"]
-TimeFormat = Literal["", "seconds", "milliseconds", "microseconds", "nanoseconds", "YYMMDDHH"]
+DateOrder = Literal["month first", "day first", "year first"]
+EpochUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds"]
+TimeFormat = Literal["", EpochUnit, "YYMMDDHH", DateOrder]
 
 OUTPUT = "ctr"
 SERVING_SIGNATURE = "serving_default"
@@ -27,7 +29,8 @@ class Column:
         kind: An id, a quantity, a timestamp, a list of ids, or a list of `id:value` tokens.
         dtype: What the served model takes. Missing is `""` or NaN.
         separator: What stands between the tokens of a list.
-        time_format: How the log writes a timestamp as a number; `""` for dates and ISO text.
+        time_format: How the log writes a timestamp as a number, or what stands first in a date
+            like 3/4/25; `""` for dates with one reading.
         whole: Its ids are whole numbers, so `"7.0"` is `"7"` even in a string input.
         ignored_bits: How many last bits of a fractional number id don't count, as JSON parsers
             change them.

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.columns import lists, roles, times, values
+from tfctr.columns.date_order import DateOrders
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
-from tfctr.io.numbers import is_missing, matches, parse_numbers
+from tfctr.io.numbers import matches, parse_numbers
 from tfctr.io.typed import LIST_MARK, to_text
 from tfctr.schema import Column, Kind, TimeFormat
 
@@ -39,7 +40,7 @@ class Profile:
         self._whole = self._hour_stamps = self._calendar_numbers = True
         self._first_number: str | None = None
         self._first_date: str | None = None
-        self._first_unordered_date: str | None = None
+        self._date_orders = DateOrders(name)
         self._native_lists = False
         self._free_separators = lists.SEPARATORS
         self._sample = pa.array([], pa.string())
@@ -57,9 +58,10 @@ class Profile:
         """Names the stray cell that made text of a column of numbers or dates, if there is one."""
         if "number" not in self._against or not len(self._sample):
             return ""
+        is_loose_date = matches(self._sample, times.LOOSE_DATE)
         readable = {
             "number": ~np.isnan(parse_numbers(self._sample).values),
-            "time": ~np.isnan(times.parse_dates(self._sample)),
+            "time": ~np.isnan(times.parse_dates(self._sample)) | is_loose_date,
         }
         for reading, cells in readable.items():
             if reading in self._against and cells.mean() >= _NEARLY_ALL:
@@ -127,18 +129,13 @@ class Profile:
         if self._safe_numbers() or (self._all_numbers() and not self._whole):
             return "numeric"
         if self._first_date and not self._first_number and "time" not in self._against:
-            return "time"
+            # One date in every row is left out anyway, and need not show its order.
+            is_moot = self.constant and matches(self._sample, times.LOOSE_DATE).any()
+            return "categorical" if is_moot else "time"
         if lists.find_separator(self._sample):
             return "multi"
         if "number" not in self._against and "safe" not in self._against:
             self._require("unambiguous", f"{values.AMBIGUOUS_NUMBER}, {_OR_TEXT}")
-        if self._first_unordered_date and not self.constant:
-            dates = self._sample.filter(~is_missing(self._sample))
-            if matches(dates, times.UNORDERED_DATE).all():
-                raise InputError(
-                    f"{self._first_unordered_date}, a date that may begin with the day or the "
-                    f"month. {values.WRITE_ISO}, {_OR_TEXT}."
-                )
         return "categorical"
 
     def _all_numbers(self) -> bool:
@@ -158,7 +155,7 @@ class Profile:
     def _time_format(self) -> TimeFormat:
         self._require("time", f"which is not a time. {values.WRITE_ISO}, or as epoch numbers")
         if not self._first_number:
-            return ""
+            return self._date_orders.settled(_OR_TEXT)
         if self._hour_stamps:
             return "YYMMDDHH"
         if self._calendar_numbers:
@@ -190,6 +187,7 @@ class Profile:
         cells = batch.cells[self.name]
         if self._first_date and cells.is_text:
             filled = cells.values.filter(pc.not_equal(cells.values, ""))
+            # Parsing these as numbers would be slow, and tell nothing new.
             if not np.isnan(times.parse_dates(filled)).any():
                 return
         numbers = cells.numbers
@@ -206,10 +204,9 @@ class Profile:
         dated = np.zeros(len(present), bool)
         if numbers.unreadable.any():
             dated = ~np.isnan(times.parse_dates(cells.distinct))
+            if cells.is_text and not dated.all():
+                dated |= self._date_orders.update(batch, used)
             self._first_date = self._first_date or batch.cite(self.name, dated)
-            if cells.is_text:
-                unordered = matches(cells.values, times.UNORDERED_DATE)
-                self._first_unordered_date = batch.cite(self.name, unordered)
         self._refute("time", batch, (numbers.unreadable & ~dated) | np.isinf(numbers.values))
 
     def _note_numbers(self, numbers: np.ndarray) -> None:

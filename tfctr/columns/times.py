@@ -19,8 +19,14 @@ _DAYS = {
     rf"{_MONTH} (\d\d?),? (\d{{4}})": r"\3-\1-\2",
 }
 _DATE = f"^({'|'.join(_DAYS)}){_CLOCK}$"
-# Day or month first: the text does not say which.
-UNORDERED_DATE = r"^\d\d?(/\d\d?/(\d\d){1,2}|-\d\d?-\d{4})(,? \d\d?:\d\d.*)?$"
+# Dates such as 3/4/25, whose text alone may not say what stands first.
+LOOSE_DATE = r"^(\d\d?)[/-](\d\d?)[/-](\d{4}|\d\d)($|[T, ])"
+DATE_ORDERS: dict[TimeFormat, str] = {
+    "month first": r"\3-\1-\2\4",
+    "day first": r"\3-\2-\1\4",
+    "year first": r"\1-\2-\3\4",
+}
+_HALF_DAY = r"(?i),? (0?\d|1[0-2])(:\d\d[\d:.]*)[ \x{202f}]?[ap]m\b"
 
 _TICKS: dict[TimeFormat, float] = {
     "seconds": 1.0,
@@ -34,19 +40,42 @@ _LATEST = 1e11
 NEVER = (0, -1)
 
 
-def parse_dates(text: pa.Array) -> np.ndarray:
+def parse_dates(cells: pa.Array, time_format: TimeFormat = "") -> np.ndarray:
     """Seconds for each date or timestamp, and NaN for other cells. No zone means UTC."""
-    if pa.types.is_timestamp(text.type):
-        return _since_1970(text.to_numpy(zero_copy_only=False))
-    seconds = np.full(len(text), np.nan)
-    if pa.types.is_string(text.type) and (dated := matches(text, _DATE)).any():
-        dates = text.filter(dated)
+    if pa.types.is_timestamp(cells.type):
+        return _since_1970(cells.to_numpy(zero_copy_only=False))
+    seconds = np.full(len(cells), np.nan)
+    if not pa.types.is_string(cells.type):
+        return seconds
+    dated = matches(cells, _DATE)
+    if dated.any():
+        dates = cells.filter(dated)
         zoned = matches(dates, r":.*(Z|[+-][\d:]+)$")
         parsed = np.empty(len(dates))
         parsed[zoned] = _to_seconds(dates.filter(zoned), "UTC")
         parsed[~zoned] = _to_seconds(dates.filter(~zoned), None)
         seconds[dated] = parsed
+    if dated.all():
+        return seconds
+    if (halves := matches(cells, _HALF_DAY)).any():
+        text = cells.filter(halves)
+        mornings = _rewrite(text, (_HALF_DAY, r" \1\2"), (" 12:", " 0:"))
+        seconds[halves] = parse_dates(mornings, time_format) + 43_200 * matches(text, "(?i)pm")
+    if time_format in DATE_ORDERS and (loose := matches(cells, LOOSE_DATE) & ~halves).any():
+        seconds[loose] = parse_dates(_in_iso_order(cells.filter(loose), time_format))
     return seconds
+
+
+def _in_iso_order(dates: pa.StringArray, order: TimeFormat) -> pa.StringArray:
+    centuries = (r"^(69|[789]\d)-", r"19\1-"), (r"^(\d\d)-", r"20\1-")
+    padding = r"([- ])(\d)\b", r"\10\2"
+    return _rewrite(dates, (LOOSE_DATE, DATE_ORDERS[order]), *centuries, (", ", " "), padding)
+
+
+def _rewrite(text: pa.StringArray, *rules: tuple[str, str]) -> pa.StringArray:
+    for written, plain in rules:
+        text = pc.replace_substring_regex(text, written, plain)
+    return text
 
 
 def _to_seconds(dates: pa.StringArray, zone: str | None) -> np.ndarray:
@@ -56,13 +85,13 @@ def _to_seconds(dates: pa.StringArray, zone: str | None) -> np.ndarray:
         # Arrow is quick but strict, and does not say which of the values it refused.
         import pandas as pd
 
-        for written, plain in (
+        dates = _rewrite(
+            dates,
             *((f"^{day}", ordered) for day, ordered in _DAYS.items()),
             *((f"(?i)-{name}-", f"-{number}-") for number, name in enumerate(_MONTHS, 1)),
             (r"[.,](\d{1,6})\d*", r".\1"),
             (" ?(UTC|GMT)$", ""),
-        ):
-            dates = pc.replace_substring_regex(dates, written, plain)
+        )
         parsed = pd.to_datetime(dates.to_pylist(), format="ISO8601", utc=True, errors="coerce")
         instants = parsed.tz_localize(None).to_numpy()
     return _since_1970(instants)
@@ -76,7 +105,7 @@ def numbers_to_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarr
     """Seconds for each number written in this format, and NaN for those that cannot be."""
     if time_format == "YYMMDDHH":
         return _from_hour_stamps(numbers)
-    if not time_format:
+    if time_format not in _TICKS:
         return np.full(len(numbers), np.nan)
     seconds = numbers / _TICKS[time_format]
     # A number in another unit is refused, unless it means "never".
@@ -96,7 +125,7 @@ def request_seconds(numbers: np.ndarray, time_format: TimeFormat) -> np.ndarray:
         return seconds
     # From 1973 on, seconds are longer than YYMMDDHH and shorter than any finer unit.
     fits = numbers >= _LATEST / 1e3
-    if not time_format:
+    if not time_format or time_format in DATE_ORDERS:
         is_date = is_calendar_number(numbers) | is_spreadsheet_day(numbers)
         fits |= ~is_date & np.isnan(_from_hour_stamps(numbers))
     return np.where(np.isnan(seconds) & fits & (abs(numbers) < _LATEST), numbers, seconds)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.columns.lists import shortened
-from tfctr.columns.times import numbers_to_seconds, parse_dates, request_seconds
+from tfctr.columns.times import DATE_ORDERS, numbers_to_seconds, parse_dates, request_seconds
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
@@ -89,11 +89,13 @@ def _seconds(batch: Batch, column: Column, is_request: bool) -> np.ndarray:
     convert = request_seconds if is_request else numbers_to_seconds
     seconds = convert(cells.numbers.values, column.time_format)
     rest = np.isnan(seconds)
-    seconds[rest] = parse_dates(cells.distinct.filter(rest))
+    seconds[rest] = parse_dates(cells.distinct.filter(rest), column.time_format)
     rest = np.isnan(seconds)
     rest[rest] = ~is_missing(to_text(cells.distinct.filter(rest)))
     remedy = WRITE_ISO
-    if column.time_format:
+    if column.time_format in DATE_ORDERS:
+        remedy += f", or with the {column.time_format} as in training"
+    elif column.time_format:
         since = "" if column.time_format == "YYMMDDHH" else " since 1970"
         remedy += f", or in {column.time_format}{since} as in training"
     if is_request and column.time_format != "seconds":
