@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfctr.columns.roles import words_of
+from tfctr.columns.names import words_of
 
 _OF_THE_EVENT = re.compile(
     r"((event|impression|imp|request|log|server|view|click) ?)?(date ?)?(time ?)?(stamp|ts|hour)?"

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.columns import lists, roles, times, values
+from tfctr.columns import lists, names, times, values
 from tfctr.columns.date_order import DateOrders
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
@@ -123,7 +123,7 @@ class Profile:
     def _infer_kind(self) -> Kind:
         if self._native_lists:
             return "multi"
-        if self._all_numbers() and roles.is_named_as_time(self.name) and self._numbers_are_times():
+        if self._all_numbers() and names.is_named_as_time(self.name) and self._numbers_are_times():
             return "time"
         # Fractions show that a few very long numbers are not ids.
         if self._safe_numbers() or (self._all_numbers() and not self._whole):

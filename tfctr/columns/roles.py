@@ -1,16 +1,11 @@
 """What a column is good for, judged on a sample of the training rows."""
 
-import re
-
 import numpy as np
 
 from tfctr import metrics
+from tfctr.columns.names import is_named_as_id
 from tfctr.schema import Column
 
-_ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku"}
-# Run together with "id", as in "userid". Any word would match "paid" and "bid" too.
-_ID_STEMS = ("user", "item", "ad", "app", "site", "device", "product", "campaign", "creative")
-_TIME_WORD = re.compile(r".*(time|stamp)|ts|dt|date|hour|epoch|(created|updated)(at)?|at")
 _FEW_VALUES = 24
 _SIGNIFICANT = 4.0
 _LARGE_SHARE = 0.02
@@ -18,19 +13,6 @@ _GIVEAWAY_AUC = 0.995
 # Real logs are untidy: a few purchases have lost their click.
 _STRAY_SHARE = 0.02
 _NO_LUCK = np.log(1e-7)
-
-
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-
-
-def is_named_as_time(name: str) -> bool:
-    return any(map(_TIME_WORD.fullmatch, words_of(name))) and not is_named_as_id(name)
-
-
-def is_named_as_id(name: str) -> bool:
-    words = words_of(name)
-    return bool(words) and words[-1] in {*_ID_WORDS, *(f"{stem}id" for stem in _ID_STEMS)}
 
 
 def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:

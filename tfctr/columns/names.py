@@ -1,0 +1,21 @@
+"""What a column's name says about it."""
+
+import re
+
+_ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku"}
+# Run together with "id", as in "userid". Any word would match "paid" and "bid" too.
+_ID_STEMS = ("user", "item", "ad", "app", "site", "device", "product", "campaign", "creative")
+_TIME_WORD = re.compile(r".*(time|stamp)|ts|dt|date|hour|epoch|(created|updated)(at)?|at")
+
+
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def is_named_as_time(name: str) -> bool:
+    return any(map(_TIME_WORD.fullmatch, words_of(name))) and not is_named_as_id(name)
+
+
+def is_named_as_id(name: str) -> bool:
+    words = words_of(name)
+    return bool(words) and words[-1] in {*_ID_WORDS, *(f"{stem}id" for stem in _ID_STEMS)}
