@@ -12,6 +12,7 @@ _LARGE_SHARE = 0.02
 _GIVEAWAY_AUC = 0.995
 # Real logs are untidy: a few purchases have lost their click.
 _STRAY_SHARE = 0.02
+_TELLING_SHARE = 0.01
 _NO_LUCK = np.log(1e-7)
 
 
@@ -128,7 +129,8 @@ def gives_label_away(
     resting = np.cumsum(by_value[:, np.argsort(-by_value[2])[:3]], axis=1)
     suspects = [by_value.sum(axis=1, keepdims=True) - resting]
     if np.count_nonzero(by_value.any(axis=0)) <= _FEW_VALUES:
-        suspects.append(by_value)
+        # A column that varies without a click may have a rare value, such as a page that autoplays.
+        suspects.append(by_value[:, by_value[1] >= _TELLING_SHARE * by_value[1].sum()])
     rows, clicks, misses = np.concatenate(suspects, axis=1)
     is_certain = misses <= _STRAY_SHARE * (1 - np.average(labels, weights=weights)) * clicks
     return auc > _GIVEAWAY_AUC or bool(any(is_certain & (rows * np.log(labels.mean()) < _NO_LUCK)))
