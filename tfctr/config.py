@@ -22,8 +22,10 @@ Size = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+Span = Annotated[str, msgspec.Meta(pattern=r"^(?=.*[1-9])\d{1,6}(\.\d+)?[smhdw]$")]
 Names = tuple[str, ...]
 
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 RECIPES = importlib.resources.files("tfctr") / "recipes"
 
 
@@ -40,6 +42,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     encoding: str = "utf-8"
     label: str = "label"
     time: str | None = None
+    refresh_every: Span = "1d"
     weight: str | None = None
     group: str | None = None
     position: str | None = None
@@ -109,9 +112,14 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
                 checked = msgspec.convert({name: plain}, Config)
             except (msgspec.ValidationError, TypeError) as error:
                 rule = str(error).partition(" - at ")[0]
+                rule = "write it like 30m, 1h or 1d" if name == "refresh_every" else rule
                 raise InputError(f"Setting {name} can't be {value!r}: {rule}.") from None
             config = msgspec.structs.replace(config, **{name: getattr(checked, name)})
         return config
+
+    @property
+    def refresh_seconds(self) -> float:
+        return float(self.refresh_every[:-1]) * _UNITS[self.refresh_every[-1]]
 
     def to_dict(self) -> dict[str, Any]:
         return {k: v for k, v in msgspec.to_builtins(self).items() if v is not None}

@@ -107,7 +107,8 @@ class Job:
             history=History(history.days) if config.relearn else history,
         )
         given = {*log.period.sources, *log.valid_digests, *(log.test.digests if log.test else ())}
-        if given.isdisjoint(earlier.lineage.validation_digests):
+        lineage = earlier.lineage
+        if given.isdisjoint(lineage.validation_digests) and not lineage.learned_held_out:
             log = log.after(earlier.held_out)
         return cls(log, progress, origin)
 

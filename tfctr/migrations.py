@@ -71,7 +71,7 @@ def _fields_1(document: Document, folder: Path) -> Document:
         field["kind"] = "time" if "part" in field else kind
         field["knots"] = field.get("edges")
         field["vocabulary"] = field["name"] * (field["name"] in document["vocabularies"])
-    return document
+    return document | {"clock": "", "statistics": [], "borrowed": []}
 
 
 def _facts_1(facts: Document, state: Path) -> Document:

@@ -45,6 +45,7 @@ class Lineage(msgspec.Struct):
         day, history: This run's rows, and what was known before them.
         chance: How likely two separate impressions are to have equal inputs.
         at_fault: The sources that the gate blamed.
+        learned_held_out: Whether it has learned its validation rows in the end.
         withdrawn: Whether it was rolled back.
     """
 
@@ -55,6 +56,7 @@ class Lineage(msgspec.Struct):
     history: History = msgspec.field(default_factory=History)
     chance: float = 0.0
     at_fault: list[str] = []
+    learned_held_out: bool = False
     withdrawn: bool = False
 
     def continues(self, earlier: "Lineage") -> bool:
@@ -69,7 +71,7 @@ class Record:
 
     Attributes:
         metrics: The contents of metrics.json.
-        held_out: The validation rows, which the next warm start learns.
+        held_out: The validation rows, which the next warm start learns if this run has not.
         seen: The rows that were trained on.
     """
 

@@ -47,12 +47,16 @@ class Evidence:
         overview: A weighted sample of its log.
         sources: The digests of each of that log's sources.
         test, test_digests: Rows that it was neither trained nor calibrated on, and their sources.
+        scores: Of the held-out rows, before they were learned and as if they had not calibrated.
+        is_small: None were held out. Those scores are the earlier version's of the training rows.
     """
 
     overview: Block
     sources: list[list[str]]
     test: Block | None
     test_digests: list[str]
+    scores: np.ndarray
+    is_small: bool
 
 
 @dataclasses.dataclass(eq=False)

@@ -144,7 +144,7 @@ def test_click_rates_never_see_a_rows_own_label():
 
     log = read_new_log(Sources(frame, hold_out=False), encoder.config, Progress(False))
     recipe, inputs = recipe_for(log.config.updated(rates=[["u"]]), 9000), encoder.encode(frame)
-    draft, row = fitting.draft_features(log.columns, log.sample, recipe), np.arange(9000)
+    draft, row = fitting.draft_features(log.inputs, log.sample, recipe), np.arange(9000)
 
     def rate_rows(clicks):
         labels = Labels(clicks, np.ones(9000, "f4"), folds=row % 10, sources=row)
@@ -172,7 +172,7 @@ def test_two_columns_that_name_one_vocabulary_share_its_rows():
         Sources(frame.assign(label=[0, 1] * 4), hold_out=False), config, Progress(False)
     )
     recipe = recipe_for(config, 8)
-    draft = fitting.draft_features(log.columns, log.sample, recipe)
+    draft = fitting.draft_features(log.inputs, log.sample, recipe)
     draft.fields = [field.but(vocabulary="ad") for field in draft.fields]
     features = fitting.fit_columns(draft, take_census(log.train(), 8, draft, recipe), recipe)
     ids = FeatureEncoder(features, config).encode({name: list("abcyxz") for name in frame})["ids"]

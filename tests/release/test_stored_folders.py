@@ -61,8 +61,8 @@ def test_a_folder_with_a_past_opens_whole_and_remembers_it(tmp_path, cli, monkey
     for name, array in tfctr.FeatureEncoder.load("encoder").encode(rows).items():
         np.testing.assert_array_equal(array, np.stack(rows[name]))
 
-    status, printed, _ = cli("train", "logs", "--out=.", "--warm-start")
-    assert status == 0
+    status, printed, errors = cli("train", "logs", "--out=.", "--warm-start")
+    assert status == 0, errors
     assert "2.csv.gz, which a rollback withdrew" in printed
     assert "3.csv.gz, which the gate refused" in printed
     assert json.loads(Path("tfctr.json").read_text())["format_version"] == FORMAT_VERSION

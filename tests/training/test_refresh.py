@@ -59,14 +59,19 @@ def test_rare_ids_are_admitted_in_the_end_and_stale_ones_leave():
     assert len(set(sizes)) == 1
 
 
-def test_the_held_out_hours_are_learned_the_next_day():
-    log = tfctr.demo_log(2000)
-    log.loc[1900:, "ad"] = "late"
-    first = quick_fit(log, rate_cut=0.1, epochs=6)
-    second = warm(tfctr.demo_log(2000, day=1), first)
-    assert ["late" in run.embeddings("ad").index for run in (first, second)] == [False, True]
-    assert second.metrics["train_rows"] == 2000
+def test_rows_held_out_at_random_are_learned_the_next_day():
+    first = quick_fit(simple_log(2000), rate_cut=0.1, epochs=6)
+    second = warm(simple_log(2000, seed=1), first)
+    assert [run.metrics["train_rows"] for run in (first, second)] == [1800, 2000]
     assert second.history["learning_rate"][0] == pytest.approx(0.005)
+
+
+def test_the_latest_rows_are_learned_at_once_and_only_once():
+    log = tfctr.demo_log(6000)
+    log.loc[5900:, "ad"] = "late"
+    first = quick_fit(log)
+    assert "late" in first.embeddings("ad").index
+    assert warm(tfctr.demo_log(6000, day=1), first).metrics["train_rows"] == 5400
 
 
 def test_warm_starts_beat_a_stale_model_and_a_one_day_model():

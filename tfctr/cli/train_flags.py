@@ -49,6 +49,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--valid", action="append", metavar="FILE", help="rows to choose on (default: a tenth)")
     add("--test", action="append", metavar="FILE", help="rows to report on, and for the gate")
     add("--time", metavar="COL", help="the timestamp; the latest rows validate")
+    add("--refresh-every", metavar="SPAN", help="how long a version serves, as in 1h (default: 1d)")
     add("--weight", metavar="COL", help="each row's weight")
     add("--group", metavar="COL", help="also report AUC within this column's groups")
     add("--position", metavar="COL", help="the slot shown: learned as a bias, not served")

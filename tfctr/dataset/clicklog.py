@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfctr.columns import inference as choices
+from tfctr.columns.event_time import find_event_time
 from tfctr.columns.profile import Profile
 from tfctr.columns.values import MISFIT
 from tfctr.config import Config
@@ -18,6 +19,7 @@ from tfctr.dataset.overview import summarize_columns
 from tfctr.dataset.partition import FOLDS, Partition
 from tfctr.dataset.screening import judge_columns, refuse_giveaways
 from tfctr.dataset.spool import Spool
+from tfctr.dataset.timeline import Timeline
 from tfctr.errors import InputError
 from tfctr.io import Log, open_log
 from tfctr.progress import Progress
@@ -42,12 +44,21 @@ class Inputs:
         time_column: What orders the rows for the split, whether or not it is an input.
         left_out: Why each of the log's other columns is no input.
         remarks: The stray cell that made text of a column, by column.
+        in_time_order: Whether the model is for rows that come after its own, and not among them.
     """
 
     columns: list[Column]
     time_column: Column | None = None
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
+    in_time_order: bool = False
+
+    @property
+    def clock(self) -> Column | None:
+        """The event's time, if it is an input."""
+        return next(
+            (c for c in self.columns if self.time_column and c.name == self.time_column.name), None
+        )
 
     @property
     def names(self) -> list[str]:
@@ -72,6 +83,8 @@ class ClickLog:
         chance: How likely two separate impressions are to have equal inputs.
         recent_from: Where the latest rows validate, when a longer stretch of recent rows begins.
         ends_low: Whether the log's last rows have far fewer clicks than the rest.
+        timeline: Its periods, if each row is to get only what was known when its own began.
+        is_small: A warm start's rows are too few to hold any out. They are all in `valid` too.
         notes: What was passed over or set aside.
     """
 
@@ -93,11 +106,18 @@ class ClickLog:
     chance: float
     recent_from: float | None
     ends_low: bool
+    timeline: Timeline | None
+    is_small: bool
     notes: list[str]
 
     @property
     def columns(self) -> list[Column]:
         return self.inputs.columns
+
+    @property
+    def learns_latest(self) -> bool:
+        """Whether the validation rows are the latest, to be learned before publishing."""
+        return self.timeline is not None and self.recent_from is not None
 
     def with_settings(self, **settings: Any) -> "ClickLog":
         return dataclasses.replace(self, config=self.config.updated(**settings))
@@ -107,7 +127,7 @@ class ClickLog:
         labels, random = rows.labels.clicks > 0, np.random.default_rng(self.config.seed)
         kept = split.with_fewer_negatives(labels | True, labels, self.config.negative_rate, random)
         block, own = rows.where(kept), self.train
-        # Rows of --valid were in no fold, and were given no time.
+        # Rows of --valid were in no fold, and may have been given no time.
         unknown = {
             "folds": random.integers(FOLDS, size=len(block), dtype=np.uint8),
             "times": np.full(len(block), np.nan),
@@ -151,16 +171,14 @@ def read_new_log(
     constant = {name for name, profile in profiles.items() if profile.constant}
     columns = choices.typed_columns(log, {name: profiles[name] for name in names}, config)
     times = [c for c in columns if c.kind == "time" and c.name not in constant]
-    time_column = times[0] if len(times) == 1 else None
-    if config.time:
-        time_column = profiles[config.time].column("time")
+    time_column = profiles[config.time].column("time") if config.time else _event_time(spool, times)
     holds_out = sources.hold_out and sources.valid is None
     partition = Partition(spool, columns, time_column, config, holds_out, history or History())
     columns, left_out = judge_columns(log, columns, constant, partition.sample, config)
     undeclared = [column.name for column in columns if column.name not in declared]
     remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
     inputs = Inputs(columns, time_column, left_out, remarks)
-    read = _assembled(sources, partition, inputs, config, progress, intake)
+    read = _assembled(sources, partition, inputs, config, progress, intake, is_first=True)
     refuse_giveaways(log, read.summaries, config)
     return read
 
@@ -196,9 +214,15 @@ def read_next_log(
     inputs = dataclasses.replace(inputs, left_out=inputs.left_out | dict.fromkeys(new, reason))
     holds_out = sources.hold_out and sources.valid is None
     partition = Partition(
-        spool, inputs.columns, inputs.time_column, config, holds_out, history or History()
+        spool,
+        inputs.columns,
+        inputs.time_column,
+        config,
+        holds_out,
+        history or History(),
+        bool(learned),
     )
-    return _assembled(sources, partition, inputs, config, progress, intake)
+    return _assembled(sources, partition, inputs, config, progress, intake, is_first=not learned)
 
 
 def _assembled(
@@ -208,6 +232,7 @@ def _assembled(
     config: Config,
     progress: Progress,
     intake: Intake,
+    is_first: bool,
 ) -> ClickLog:
     spool, columns = partition.spool, inputs.columns
     names = inputs.names
@@ -226,10 +251,21 @@ def _assembled(
         spool.positions = other.positions
         how = other.name if chosen.all() else f"drawn from the {len(chosen):,} of {other.name}"
     elif sources.hold_out:
-        valid = spool.gather(columns, partition.held_out, **partition.labels_for("held_out"))
+        valid = spool.gather(columns, partition.validating, **partition.labels_for("held_out"))
     else:
         valid = partition.sample
-    overview = partition.overview
+    overview, timeline, clock = partition.overview, partition.timeline(), inputs.clock
+    is_later = partition.recent_from is not None
+    if sources.valid is not None and clock:
+        valid = valid.with_labels(valid.labels.but(times=valid.numbers(clock.name)))
+        is_later = bool(
+            timeline and np.mean(valid.numbers(clock.name) > (partition.period.end or 0)) > 0.9
+        )
+    if timeline and is_first:
+        timeline = timeline.with_a_past() if is_later and timeline.start < timeline.end else None
+        inputs = dataclasses.replace(inputs, in_time_order=timeline is not None)
+    elif not (is_later or inputs.in_time_order):
+        timeline = None
     return ClickLog(
         config=config,
         inputs=inputs,
@@ -249,8 +285,20 @@ def _assembled(
         chance=partition.chance,
         recent_from=partition.recent_from,
         ends_low=partition.ends_low,
+        timeline=timeline,
+        is_small=partition.is_small,
         notes=[*intake.notes, *partition.notes],
     )
+
+
+def _event_time(spool: Spool, times: Sequence[Column]) -> Column | None:
+    if not times:
+        return None
+    rows = spool.gather(
+        times, np.arange(len(spool.clicked)) % (len(spool.clicked) // 20_000 + 1) == 0
+    )
+    name = find_event_time({column.name: rows.numbers(column.name) for column in times})
+    return next((column for column in times if column.name == name), None)
 
 
 def _require_fitting_cells(spool: Spool, columns: Sequence[Column]) -> None:

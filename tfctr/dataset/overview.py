@@ -59,10 +59,8 @@ def summarize_columns(rows: Block, columns: Sequence[Column]) -> dict[str, Colum
     summaries = {}
     for column in columns:
         codes, values = rows.codes[column.name], rows.values[column.name]
-        shares, missing = (
-            np.bincount(codes, weights, len(values)) / weights.sum(),
-            is_missing(values),
-        )
+        shares = np.bincount(codes, weights, len(values)) / weights.sum()
+        missing = is_missing(values)
         numbers = rows.numbers(column.name) if column.dtype == "float64" else None
         auc = roles.solo_auc(codes, numbers, labels)
         summary = summaries[column.name] = ColumnSummary(

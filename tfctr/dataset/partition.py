@@ -12,7 +12,9 @@ from tfctr.dataset.blocks import Block, read_labels
 from tfctr.dataset.history import History
 from tfctr.dataset.overview import period_of, take_overview
 from tfctr.dataset.repeats import find_repeats
+from tfctr.dataset.rows import FEWEST_CLICKS
 from tfctr.dataset.spool import Spool
+from tfctr.dataset.timeline import Timeline
 from tfctr.schema import Column
 
 FOLDS = 10
@@ -36,9 +38,15 @@ class Partition:
         config: Config,
         holds_out: bool,
         history: History,
+        may_be_small: bool = False,
     ) -> None:
         self.spool, self._config = spool, config
         self.notes: list[str] = []
+        rarer = min(spool.clicked.sum(), (~spool.clicked).sum())
+        # Without a time, an earlier model's scores say little of rows that may be of any age.
+        is_few = rarer * config.validation_share < FEWEST_CLICKS if time_column else rarer < 2
+        self.is_small = bool(may_be_small and holds_out and is_few and len(spool.clicked))
+        holds_out &= not self.is_small
         self._require_classes(spool.clicked, holds_out)
         self.overview, self._overview_rows = take_overview(spool, columns, config)
         self._repeats = find_repeats(spool, columns, self.overview, config.seed)
@@ -64,6 +72,8 @@ class Partition:
         self.recent_from: float | None = None
         if holds_out:
             self._hold_out(times, time_column.name if time_column else "")
+        if self.is_small:
+            self.how = "all of them, as scored by the version before"
         rest, random = self._usable & ~self.held_out, np.random.default_rng(config.seed)
         if self._weights:
             rest = self._usable & (self._weights["training"] > 0)
@@ -74,6 +84,20 @@ class Partition:
         sampled = split.at_most(self.training, config.search_rows, random)
         self.sample = spool.gather(columns, sampled, **self.labels_for("training"))
 
+    @property
+    def validating(self) -> np.ndarray:
+        if self.is_small:
+            return split.at_most(
+                self._usable, self._config.validation_rows, np.random.default_rng(0)
+            )
+        return self.held_out
+
+    def timeline(self) -> Timeline | None:
+        if self._times is None or self.period.start is None or self.period.end is None:
+            return None
+        bounds = self.period.start, self.period.end
+        return Timeline.of(self._times[self._usable], *bounds, self._config.refresh_seconds)
+
     def labels_for(self, side: Literal["training", "held_out"]) -> dict[str, np.ndarray]:
         """For `Spool.blocks`. A row's click rates count the clicks of the other `folds` only."""
         weights = {"weights": self._weights[side]} if self._weights else {}
@@ -82,16 +106,17 @@ class Partition:
 
     def _require_classes(self, labels: np.ndarray, holds_out: bool) -> None:
         remedy = f"Check that {self._config.label!r} is the label column, or give more rows."
-        split.require_both_classes(labels, f"{self.spool.name}: the rows", remedy, 1 + holds_out)
+        if not self.is_small:
+            split.require_both_classes(
+                labels, f"{self.spool.name}: the rows", remedy, 1 + holds_out
+            )
 
     def _set_aside(self, mask: np.ndarray, why: str) -> None:
         if count := np.count_nonzero(mask & self._usable):
             self._usable &= ~mask
             stays = ~mask[self._overview_rows]
-            self.overview, self._overview_rows = (
-                self.overview.where(stays),
-                self._overview_rows[stays],
-            )
+            self.overview = self.overview.where(stays)
+            self._overview_rows = self._overview_rows[stays]
             self.notes.append(f"Left out {count:,} rows {why}.")
 
     def _set_late_rows_aside(self, times: np.ndarray, history: History) -> None:
@@ -141,11 +166,8 @@ class Partition:
         ):
             return False
         self._weights = {"training": weights - held, "held_out": held}
-        self.held_out, self.how, self.chance = (
-            held > 0,
-            f"a draw from {config.weight}'s counts",
-            1.0,
-        )
+        self.held_out, self.chance = held > 0, 1.0
+        self.how = f"a draw from {config.weight}'s counts"
         return True
 
     def _recent_from(self, held_out_share: float) -> float:

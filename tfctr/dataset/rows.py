@@ -10,7 +10,7 @@ from tfctr import metrics
 from tfctr.config import Config
 
 # With fewer of either class, a fit or a comparison would be mostly noise.
-_FEWEST_CLICKS = 50
+FEWEST_CLICKS = 50
 
 
 class _Aligned:
@@ -96,7 +96,7 @@ class Labels(_Aligned):
 
     @property
     def has_enough_clicks(self) -> bool:
-        return self.has_both_classes(_FEWEST_CLICKS)
+        return self.has_both_classes(FEWEST_CLICKS)
 
     def in_time_order(self) -> tuple["Labels", np.ndarray]:
         """The rows that have a time, oldest first, and their positions."""
@@ -135,11 +135,15 @@ NO_LABELS = Labels(None, None)  # type: ignore[arg-type]
 
 @dataclasses.dataclass(frozen=True)
 class Rows(_Aligned):
-    """Encoded rows. See `tfctr.layout.Layout` for `ids` and `values`."""
+    """Encoded rows. See `tfctr.layout.Layout` for `ids` and `values`.
+
+    `keys` holds, until the rows are given their past, each one's key in each statistic.
+    """
 
     ids: np.ndarray
     values: np.ndarray
     labels: Labels = NO_LABELS
+    keys: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

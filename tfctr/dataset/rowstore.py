@@ -27,7 +27,7 @@ class RowStore:
         self.rows = 0
         self.total_weight = self.click_weight = 0.0
         random = np.random.default_rng(seed)
-        for block in blocks:
+        for block in filter(len, blocks):
             self._blocks.append(block.take(random.permutation(len(block))).map(self._scratch.put))
             self.rows += len(block)
             self.total_weight += float(block.labels.weights.sum(dtype=np.float64))
@@ -37,11 +37,12 @@ class RowStore:
         """The blocks, the same at every pass."""
         return (self._slice(block, 0, 1) for block in self._blocks)
 
-    def since(self, time: float, most: int) -> tuple[Rows, float]:
-        """A sample of the rows from this time on, and the click rate of them all."""
+    def since(self, time: float | None, most: int) -> tuple[Rows, float]:
+        """A sample of the rows from this time on, if any, and the click rate of them all."""
         parts, totals, stride = [], np.zeros(2), 1
         for block in self:
-            block = block.take(np.flatnonzero(np.asarray(block.labels.times) >= time))
+            if time is not None:
+                block = block.take(np.flatnonzero(np.asarray(block.labels.times) >= time))
             totals += block.labels.click_weights.sum(), block.labels.weights.sum()
             parts.append(block.take(np.arange(0, len(block), stride)))
             while sum(map(len, parts)) > max(most, len(parts)):

@@ -42,11 +42,8 @@ def late_from(labels: Labels) -> float:
     That is an end with far fewer clicks than the rows before it, and than the same hours of the
     day before. An end of over a day or a quarter of the rows must have almost none.
     """
-    times, weights, clicks = (
-        (timed := labels.in_time_order()[0]).times,
-        timed.weights,
-        timed.click_weights,
-    )
+    timed = labels.in_time_order()[0]
+    times, weights, clicks = timed.times, timed.weights, timed.click_weights
     assert times is not None
     if not clicks.any():
         return np.inf

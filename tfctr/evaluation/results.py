@@ -9,6 +9,7 @@ from tfctr import schema
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.rows import Rows
+from tfctr.dataset.seen import SeenRows
 from tfctr.evaluation import importance
 from tfctr.evaluation.measuring import evaluate
 from tfctr.features.census import hashes_of
@@ -17,22 +18,27 @@ from tfctr.trained import TrainedModel
 
 
 def measure_run(
-    trained: TrainedModel, log: ClickLog, valid: Rows, logits: np.ndarray, first_model: keras.Model
+    trained: TrainedModel,
+    log: ClickLog,
+    valid: Rows,
+    scores: np.ndarray,
+    first_model: keras.Model,
+    seen: SeenRows | None,
 ) -> dict[str, Any]:
-    """`logits` are those of the validation rows. An FNN's `first_model` is its FM."""
+    """`scores` are the validation rows', given the rows `seen`. An FNN's first model is its FM."""
     record, recipe = trained.record, trained.record.recipe
-    labels, scores = valid.labels.of_all_traffic(recipe), record.calibrations.served(logits)
+    labels = valid.labels.of_all_traffic(recipe)
     results: dict[str, Any] = {"model": recipe.model, "valid": labels.summary(scores)}
     notes = list(log.notes)
-    if recipe.calibrate and not labels.has_enough_clicks:
+    if recipe.calibrate and not (labels.has_enough_clicks or log.is_small):
         notes.append("The validation rows hold too few clicks to calibrate the scores' spread on.")
-    held = {"valid": ("validation", log.valid, log.valid_digests)}
+    held = {"valid": ("validation", log.valid, log.valid_digests, seen)}
     if log.test and trained.evidence and trained.evidence.test:
         results["test"] = evaluate(trained, log.test.batches(), recipe)
         del results["test"]["drift"]
-        held["test"] = "test", trained.evidence.test, log.test.digests
-    for key, (title, rows, digests) in held.items():
-        if share := _trained_share(rows, digests, record):
+        held["test"] = "test", trained.evidence.test, log.test.digests, record.seen
+    for key, (title, rows, digests, learned) in held.items():
+        if learned and (share := _trained_share(rows, digests, learned, record)):
             results[key]["trained_on"] = share
             notes.append(
                 f"{share:.0%} of the {title} rows were trained on, so their metrics are too good."
@@ -50,10 +56,10 @@ def measure_run(
     }
 
 
-def _trained_share(rows: Block, digests: list[str], record: Record) -> float:
+def _trained_share(rows: Block, digests: list[str], seen: SeenRows, record: Record) -> float:
     lineage = record.lineage
-    if set(digests) & set(lineage.consumed) or record.seen.tells_rows_apart(lineage.chance):
-        return record.seen.share_held(hashes_of(rows, record.inputs.columns), lineage.chance)
+    if set(digests) & set(lineage.consumed) or seen.tells_rows_apart(lineage.chance):
+        return seen.share_held(hashes_of(rows, record.inputs.columns), lineage.chance)
     return 0.0
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import LASTING_SECONDS, ColumnSummary, Day, History, Period
 from tfctr.dataset.overview import first_day, period_of, summarize_columns
 from tfctr.dataset.rows import Labels
+from tfctr.dataset.split import DAY
 from tfctr.significance import auc_error, count_surprise, share_error
 from tfctr.trained import TrainedModel
 
@@ -45,6 +47,7 @@ class Review:
     day: Day
     standing: list[Finding]
     lasting: list[Finding]
+    usual_level: float
 
     @property
     def objections(self) -> list[str]:
@@ -73,7 +76,9 @@ def review_day(
         found = (_examine(rows.take(third), period, earlier, past)[1] for third in thirds)
         lasted |= set.intersection(*({finding.name for finding in own} for own in found))
     lasting = [finding for finding in findings if finding.may_last and finding.name in lasted]
-    review = Review(day, [finding for finding in findings if finding not in lasting], lasting)
+    review = Review(
+        day, [finding for finding in findings if finding not in lasting], lasting, past[-1].level
+    )
     if review.level_has_shifted:
         day.level = rows.labels.rate
     return review
@@ -109,10 +114,18 @@ def _examine(
         if (known := [d for d in past if name in d.columns])
         for finding in _column_findings(name, day, known)
     ]
+    findings += _clock_findings(period, past[-1].period)
     findings += _level_findings(labels, predicted, usual)
     findings += _stretch_findings(labels, scores)
     findings += _ranking_findings(day, past, earlier.record.metrics["valid"])
     return day, findings
+
+
+def _clock_findings(period: Period, before: Period) -> Iterator[Finding]:
+    """Statistics never go back in time, so after such a day they would fade every later row."""
+    if period.end and before.end and before.end < time.time() + DAY < period.end:
+        objection = f"its rows run to {as_text(period.end)}, in the future: check their times"
+        yield Finding("future", objection, may_last=False)
 
 
 def _level_findings(labels: Labels, predicted: float, usual: float) -> Iterator[Finding]:
@@ -173,7 +186,8 @@ def _ranking_findings(day: Day, past: Sequence[Day], validated: dict) -> Iterato
         yield Finding("inverted", f"{measured}, so labels look inverted", may_last=False)
         return
     known = [(d.forecast_auc, auc_error(d.rows, d.clicks)) for d in past if d.forecast_auc]
-    known.append((validated["auc"], auc_error(validated["rows"], validated["clicks"])))
+    validated_auc = np.nan_to_num(validated["auc"] or 0.5, nan=0.5)
+    known.append((validated_auc, auc_error(validated["rows"], validated["clicks"])))
     usual, usual_error = min(known)
     # A model can't rank by ids that it has never seen.
     newness = [

@@ -24,7 +24,9 @@ class PairOfFields(Field, frozen=True, kw_only=True):
     @classmethod
     def each(cls, wanted: Iterable[Sequence[str]], form: str, draft: Draft) -> Iterator[Self]:
         joinable = [field.name for field in draft.fields if field.is_joinable]
-        for sources in dict.fromkeys(tuple(_find(n, joinable) for n in names) for names in wanted):
+        for sources in dict.fromkeys(
+            tuple(find_field(n, joinable) for n in names) for names in wanted
+        ):
             name = draft.unused_name(form.format(":".join(sources)))
             yield cls(name=name, sources=sources, vocabulary=name)
 
@@ -78,7 +80,7 @@ def _unpacked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys >> 32, keys & 0xFFFFFFFF
 
 
-def _find(name: str, fields: Sequence[str]) -> str:
+def find_field(name: str, fields: Sequence[str]) -> str:
     matches = [f for f in fields if f == name] or [f for f in fields if f.lower() == name.lower()]
     if not matches:
         raise InputError(

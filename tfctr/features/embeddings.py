@@ -38,10 +38,8 @@ def embedding_frame(features: Features, model: keras.Model, name: str) -> pd.Dat
 def _labelled_rows(features: Features, field: Field) -> tuple[pd.Series | list, np.ndarray]:
     if not field.vocabulary:
         return field.row_labels(), field.first_row + np.arange(field.rows)
-    rows, column = (
-        np.sort(features.vocabularies[field.vocabulary].admitted().rows),
-        features.column(field),
-    )
+    rows = np.sort(features.vocabularies[field.vocabulary].admitted().rows)
+    column = features.column(field)
     values = features.names.to_pandas().set_index("row")["value"].loc[rows]
     if column.dtype == "float64":
         numbers = pd.to_numeric(values.replace("", None))

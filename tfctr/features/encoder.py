@@ -1,5 +1,6 @@
 """The encoder as users of plain Keras meet it."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -9,13 +10,16 @@ import tensorflow as tf
 from tfctr.config import Config, read_settings
 from tfctr.dataset.blocks import Block, read_labels
 from tfctr.dataset.clicklog import Inputs, Sources, open_labelled, read_new_log
+from tfctr.dataset.overview import period_of
 from tfctr.dataset.rows import NO_LABELS, Rows, joined
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
+from tfctr.dataset.timeline import Timeline
 from tfctr.errors import InputError
 from tfctr.features import fitting
 from tfctr.features.census import hashes_of, take_census
 from tfctr.features.fitted import Features
+from tfctr.features.replay import Replay
 from tfctr.layout import Layout
 from tfctr.locations import local_path
 from tfctr.progress import Progress
@@ -53,7 +57,7 @@ class FeatureEncoder:
             raise InputError("Click-rate fields need out-of-fold rows. Train with tfctr.fit.")
         log = read_new_log(Sources(data, hold_out=False), config, Progress(verbose=False))
         recipe = recipe_for(log.config, log.train_rows)
-        draft = fitting.draft_features(log.columns, log.sample, recipe)
+        draft = fitting.draft_features(log.inputs, log.sample, recipe)
         census = take_census(log.train(), log.train_rows, draft, recipe)
         features = fitting.fit_columns(draft, census, recipe)
         store = RowStore(
@@ -73,6 +77,7 @@ class FeatureEncoder:
     def inputs(self) -> Inputs:
         times = [column for column in self.columns if column.kind == "time"]
         times = [column for column in times if column.name == self.config.time] or times
+        times = [column for column in times if column.name == self.features.clock] or times
         return Inputs(self.columns, times[0] if len(times) == 1 else None)
 
     def encode(self, data: Any) -> dict[str, np.ndarray]:
@@ -111,23 +116,44 @@ class FeatureEncoder:
         log = open_labelled(data, self.config, names)
         if labelled:
             names += filter(None, [self.config.label, self.config.weight])
-        parts, learned = [], []
+        parts, learned, times = [], [], []
         for batch in log.batches(names):
             block = Block.of(
                 batch, self.columns, read_labels(batch, self.config) if labelled else NO_LABELS
             )
             parts.append(self.features.encode(block))
-            if labelled and self.features.derived and self._seen:
+            clock = self.features.clock
+            times.append(block.numbers(clock) if clock else np.full(len(block), np.nan))
+            if labelled and self._knows_labels and self._seen:
                 learned.append(self._seen.holds(hashes_of(block, self.columns)))
         if not parts:
             raise InputError(f"{log.name} has no rows to encode.")
         rows = joined(parts)
+        if self.features.statistics and learned and np.concatenate(learned).mean() > 0.5:
+            return self._replayed(rows.but(labels=rows.labels.but(times=np.concatenate(times))))
         if learned and len(own := np.flatnonzero(np.concatenate(learned))):
             rows = rows.but(ids=rows.ids.copy())
             for field in self.features.derived:
                 ids = field.without_own_labels(self.features, rows.take(own))
                 self.features.ids_of(field.name, rows)[own] = ids
         return rows
+
+    @property
+    def _knows_labels(self) -> bool:
+        return bool(self.features.derived or self.features.statistics)
+
+    def _replayed(self, rows: Rows) -> Rows:
+        """Each row with the past that these rows give it. The statistics hold its future too."""
+        period = period_of(rows.labels, [])
+        if period.start is None or period.end is None:
+            raise InputError("This encoder's click rates need each row's time. Use tfctr.fit.")
+        timeline = Timeline.of(
+            np.asarray(rows.labels.times), period.start, period.end, self.config.refresh_seconds
+        )
+        blank = dataclasses.replace(self.features, statistics={})
+        replay = Replay(blank, [], rows, timeline.with_a_past(), recipe_for(self.config, len(rows)))
+        list(replay.blocks())
+        return replay.latest or rows
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a few files there. It replaces an earlier encoder's, and no others."""
@@ -137,7 +163,7 @@ class FeatureEncoder:
                 raise InputError(f"Saving would overwrite {path / name}. Name another folder.")
         self.features.save(path)
         (path / "config.toml").write_text(self.config.to_toml(), encoding="utf-8")
-        if self._seen and self.features.derived:
+        if self._seen and self._knows_labels:
             self._seen.save(path)
 
     @classmethod

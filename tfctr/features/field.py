@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.dataset.blocks import Block, Values
+from tfctr.dataset.clicklog import Inputs
 from tfctr.dataset.counting import Counts
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
@@ -29,10 +30,17 @@ Rewrite = Callable[[Rows], np.ndarray]
 class Draft:
     """What a kind fits its fields to, and the `fields` of the kinds before it."""
 
-    columns: Sequence[Column]
+    inputs: Inputs
     sample: Block
     recipe: Recipe
     fields: list["Field"] = dataclasses.field(default_factory=list)
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.inputs.columns
+
+    def without_fields(self) -> "Draft":
+        return dataclasses.replace(self, fields=[])
 
     def columns_of(self, *kinds: str) -> list[Column]:
         """By name, so that the order of a log's columns changes nothing."""
@@ -59,6 +67,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         first_row, rows: Its own block of the table: its buckets, or the rows that rare ids share.
         vocabulary: The name of what gives single ids their rows, if anything does. Fields that
             name the same one have the same rows.
+        statistic: The name of the running counts of which it is a figure, if it is one.
         is_derived: It is made from other fields' rows, once those are known.
         is_joinable: It has one row of the table at a time, so that others can be derived from it.
         is_scaled: Each of its slots comes with a number.
@@ -69,6 +78,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
     first_row: int = 0
     rows: int = 1
     vocabulary: str = ""
+    statistic: str = ""
 
     is_derived: ClassVar[bool] = False
     is_joinable: ClassVar[bool] = False
@@ -99,6 +109,19 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
 
     def but(self, **attributes: Any) -> Self:
         return msgspec.structs.replace(self, **attributes)
+
+    def keys(self, request: "Request") -> tf.Tensor:
+        """For a joinable field or a statistic: int64 (N,), the same whatever the table holds."""
+        raise NotImplementedError
+
+    @classmethod
+    def of_codes(cls, fields: Sequence[Self], codes: tf.Tensor, times: tf.Tensor) -> Encoded:
+        """For figures of statistics: `encode`, given the keys' codes (N, fields) and the times."""
+        raise NotImplementedError
+
+    def stand_ins(self, is_trained: np.ndarray) -> np.ndarray:
+        """For each row of its block, the one to copy if training has reached only these."""
+        return np.arange(self.rows)
 
     # Kinds with a vocabulary override what follows.
 

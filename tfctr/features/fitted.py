@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,7 +17,8 @@ import tensorflow as tf
 from tfctr import migrations
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.rows import Rows
-from tfctr.features import crosses, ids, lists, numbers, rates, times
+from tfctr.features import crosses, ids, lists, matches, numbers, past, rates, times
+from tfctr.features.clicks import FadingCounts
 from tfctr.features.field import Field
 from tfctr.features.graph import Request, lookup_table
 from tfctr.features.keys import as_tensor
@@ -28,8 +31,9 @@ from tfctr.schema import Column
 
 # In the order of a model's inputs: scaled fields, other fields, derived ones, dense numbers.
 KINDS: list[type[Field]] = [
-    *(lists.ListField, numbers.SmoothField, numbers.ValueField),
-    *(ids.IdField, numbers.BucketField, times.TimeField),
+    *(lists.ListField, numbers.SmoothField, numbers.ValueField, past.LiftField),
+    *(ids.IdField, numbers.BucketField, times.TimeField, times.ElapsedField),
+    *(matches.MatchField, past.ShownField, past.AgeField),
     *(crosses.CrossField, rates.RateField),
     numbers.DenseField,
 ]
@@ -42,8 +46,10 @@ class Features:
 
     Attributes:
         fields: In the order of a model's inputs, but for dense numbers, which may stand anywhere.
-        generation: How many warm starts lie behind it.
+        generation: How many days of warm starts lie behind it. Without a time, each counts as one.
         names: The raw `value` of each `row` that belongs to one id.
+        clock: The column of the event's time, if that is an input.
+        borrowed: The rows that copy a neighbour until training reaches them; None before training.
     """
 
     columns: list[Column]
@@ -52,6 +58,9 @@ class Features:
     table_rows: int
     generation: int = 0
     names: pa.Table = dataclasses.field(default_factory=lambda: _NO_NAMES)
+    clock: str = ""
+    statistics: dict[str, FadingCounts] = dataclasses.field(default_factory=dict)
+    borrowed: list[int] | None = None
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -65,7 +74,7 @@ class Features:
     @functools.cached_property
     def table(self) -> tf.lookup.experimental.DenseHashTable:
         with tf.init_scope():
-            return lookup_table(self.fields, self.vocabularies)
+            return lookup_table(self)
 
     @property
     def of_columns(self) -> list[Field]:
@@ -74,6 +83,22 @@ class Features:
     @property
     def derived(self) -> list[Field]:
         return [field for field in self.fields if field.is_derived]
+
+    @property
+    def statistic_names(self) -> list[str]:
+        return list(dict.fromkeys(field.statistic for field in self.fields if field.statistic))
+
+    def set_statistics(self, statistics: dict[str, FadingCounts]) -> None:
+        self.statistics = statistics
+        vars(self).pop("table", None)
+
+    def mute(self, field: Field) -> np.ndarray:
+        """Has all of a field's ids share its rows. Returns the rows that were theirs."""
+        rows = self.vocabularies.pop(field.vocabulary).admitted().rows
+        self.fields = [own.but(vocabulary="") if own == field else own for own in self.fields]
+        self.names = self.names.filter(~np.isin(self.names["row"].to_numpy(), rows))
+        vars(self).pop("table", None)
+        return rows
 
     def field(self, name: str) -> Field:
         return next(field for field in self.fields if field.name == name)
@@ -87,14 +112,16 @@ class Features:
 
     def graph(self, values: Mapping[str, tf.Tensor], codes: tf.Tensor) -> Inputs:
         """A model's inputs. See `Request` for the arguments."""
-        return Request(self.columns, self.layout, self.table, values, codes).encode(self.fields)
+        return Request(self, values, codes).encode(self.fields)
 
     def encode(self, block: Block) -> Rows:
         values = {column.name: as_tensor(block.values[column.name]) for column in self.columns}
         codes = np.stack([block.codes[name] for name in values], dtype=np.int32, casting="unsafe")
         with tf.device("CPU"):
-            inputs = self.graph(values, tf.constant(codes))
-        return Rows(np.asarray(inputs["ids"]), np.asarray(inputs["values"]), block.labels)
+            request = Request(self, values, tf.constant(codes))
+            inputs = request.encode(self.fields)
+        keys = np.asarray(request.past()[0]) if self.statistic_names else None
+        return Rows(np.asarray(inputs["ids"]), np.asarray(inputs["values"]), block.labels, keys)
 
     def encode_each(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Rows]]:
         """Each block beside its rows, encoded on several threads."""
@@ -104,7 +131,7 @@ class Features:
     def with_derived(self, rows: Rows) -> Rows:
         """Rows that end in the derived fields' ids, given the others'."""
         known = tf.constant(rows.ids[:, : sum(field.slots for field in self.of_columns)])
-        request = Request([], self.layout, self.table, {}, tf.zeros([0, len(rows)], tf.int32))
+        request = Request(self, {}, tf.zeros([0, len(rows)], tf.int32))
         return rows.but(ids=np.array(request.encode(self.derived, known)["ids"]))
 
     def unseen(self, block: Block, rows: Rows) -> dict[str, np.ndarray]:
@@ -125,33 +152,48 @@ class Features:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        keyed: list[Vocabulary | FadingCounts] = [
+            *self.vocabularies.values(),
+            *self.statistics.values(),
+        ]
         arrays = {
             f"{position}.{name}": array
-            for position, vocabulary in enumerate(self.vocabularies.values())
-            for name, array in vocabulary.arrays().items()
+            for position, own in enumerate(keyed)
+            for name, array in own.arrays().items()
         }
         save_arrays(folder / "vocabularies.npz", **arrays)
         described = {
-            name: getattr(self, name) for name in ("columns", "fields", "table_rows", "generation")
+            name: getattr(self, name)
+            for name in ("columns", "fields", "table_rows", "generation", "clock", "borrowed")
         }
-        migrations.write(folder / "fields.json", described | {"vocabularies": [*self.vocabularies]})
+        migrations.write(
+            folder / "fields.json",
+            described | {"vocabularies": [*self.vocabularies], "statistics": [*self.statistics]},
+        )
         pq.write_table(self.names, folder / "names.parquet", use_dictionary=False)
 
     @classmethod
     def load(cls, folder: Path) -> "Features":
-        saved, arrays = (
-            migrations.read(folder / "fields.json"),
-            load_arrays(folder / "vocabularies.npz"),
-        )
+        saved = migrations.read(folder / "fields.json")
+        arrays = load_arrays(folder / "vocabularies.npz")
         any_kind = functools.reduce(operator.or_, KINDS)
+        places = itertools.count()
+
+        def stored(kind: Any, names: list[str]) -> dict[str, Any]:
+            parts = kind.empty().arrays()
+            return {
+                n: kind(**{p: arrays[f"{at}.{p}"] for p in parts})
+                for n, at in zip(names, places, strict=False)
+            }
+
         return cls(
             msgspec.convert(saved["columns"], list[Column]),
             [msgspec.convert(field, any_kind) for field in saved["fields"]],
-            {
-                name: Vocabulary(**{n: arrays[f"{at}.{n}"] for n in Vocabulary.empty().arrays()})
-                for at, name in enumerate(saved["vocabularies"])
-            },
+            stored(Vocabulary, saved["vocabularies"]),
             saved["table_rows"],
             saved["generation"],
             pq.read_table(folder / "names.parquet"),
+            saved["clock"],
+            stored(FadingCounts, saved["statistics"]),
+            saved["borrowed"],
         )

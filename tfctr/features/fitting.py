@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.dataset.blocks import Block, Values
+from tfctr.dataset.clicklog import Inputs
 from tfctr.dataset.counting import Counts, KeyCounter, most_frequent
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
@@ -27,33 +28,42 @@ from tfctr.features.vocabulary import (
     with_bounded_waiting,
 )
 from tfctr.recipe import Recipe
-from tfctr.schema import Column
 
 
-def draft_features(columns: Sequence[Column], sample: Block, recipe: Recipe) -> Features:
+def draft_features(inputs: Inputs, sample: Block, recipe: Recipe) -> Features:
     """The fields that the sample calls for. They have no rows of the table yet."""
-    draft = Draft(columns, sample, recipe)
+    draft = Draft(inputs, sample, recipe)
     for kind in KINDS:
         for field in kind.fit(draft):
             draft.fields.append(field)
-    return Features(list(columns), draft.fields, {}, 0)
+    return Features(
+        inputs.columns, draft.fields, {}, 0, clock=inputs.clock.name if inputs.clock else ""
+    )
 
 
-def fit_columns(draft: Features, census: Census, recipe: Recipe) -> Features:
+def fit_columns(
+    draft: Features, census: Census, recipe: Recipe, allocator: RowAllocator | None = None
+) -> Features:
     fields = [field.sized(census.extents.get(field.name, ())) for field in draft.of_columns]  # type: ignore[arg-type]
-    return _admit(Features(draft.columns, [], {}, 0), fields, census.counts, RowAllocator(), recipe)
+    return _admit(
+        dataclasses.replace(draft, fields=[]),
+        fields,
+        census.counts,
+        allocator or RowAllocator(),
+        recipe,
+    )
 
 
 def follow_columns(
-    earlier: Features, census: Census, allocator: RowAllocator, recipe: Recipe
+    earlier: Features, days: int, census: Census, allocator: RowAllocator, recipe: Recipe
 ) -> Features:
-    """The next generation of the columns' own fields: stale ids leave and new ones enter."""
+    """The columns' own fields so many days on: stale ids leave and new ones enter."""
     fields = earlier.of_columns
     kept = dataclasses.replace(
         earlier,
         fields=fields,
         vocabularies=_followed(fields, earlier, allocator),
-        generation=earlier.generation + 1,
+        generation=earlier.generation + days,
     )
     grown = _admit(kept, [], census.counts, allocator, recipe)
     stale = pc.is_in(grown.names["row"], pa.array(allocator.freed))
@@ -184,7 +194,7 @@ def encode_and_name(features: Features, blocks: Iterable[Block]) -> Iterator[Row
     for vocabulary in features.vocabularies.values():
         unnamed[vocabulary.admitted().rows] = True
     unnamed[features.names["row"].to_numpy()] = False
-    names, fields = [features.names], [field for field in features.fields if field.vocabulary]
+    names, fields = [features.names], [field for field in features.of_columns if field.vocabulary]
     for block, rows in features.encode_each(blocks):
         for field in fields:
             ids, column = rows.ids[:, features.layout.slots_of(field.name)], features.column(field)

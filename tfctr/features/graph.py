@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
 from tfctr.features.field import Field
 from tfctr.features.keys import salt
-from tfctr.features.vocabulary import Vocabulary
 from tfctr.layers.embedding import Inputs
 from tfctr.layers.sparse import take
-from tfctr.layout import Layout
 from tfctr.schema import Column
+
+if TYPE_CHECKING:
+    from tfctr.features.fitted import Features
 
 _MAX_LOAD = 0.7
 
@@ -21,21 +23,17 @@ class Request:
     """N rows on their way through the graph, and what the kinds of field need of them.
 
     Args:
-        table: From `lookup_table`.
         values: For each column, a vector of any length. Each entry is looked up once.
         codes: int32 (columns, N): each row's position in each column's vector.
     """
 
     def __init__(
-        self,
-        columns: Sequence[Column],
-        layout: Layout,
-        table: tf.lookup.experimental.DenseHashTable,
-        values: Mapping[str, tf.Tensor],
-        codes: tf.Tensor,
+        self, features: "Features", values: Mapping[str, tf.Tensor], codes: tf.Tensor
     ) -> None:
-        self._columns = {column.name: column for column in columns}
-        self._layout, self._table, self._values, self._codes = layout, table, values, codes
+        self._features, self._layout, self._table = features, features.layout, features.table
+        self._columns = {column.name: column for column in features.columns}
+        self._values, self._codes = values, codes
+        self._past: tuple[tf.Tensor, tf.Tensor] | None = None
         self._ids: list[tf.Tensor] = []
 
     def encode(self, fields: Iterable[Field], ids_so_far: tf.Tensor | None = None) -> Inputs:
@@ -54,11 +52,37 @@ class Request:
     def column(self, field: Field) -> Column:
         return self._columns[field.sources[0]]
 
-    def values(self, field: Field) -> tf.Tensor:
-        return self._values[field.sources[0]]
+    def values(self, field: Field, source: int = 0) -> tf.Tensor:
+        return self._values[field.sources[source]]
 
-    def codes(self, field: Field) -> tf.Tensor:
-        return tf.gather(self._codes, list(self._columns).index(field.sources[0]))
+    def codes(self, field: Field, source: int = 0) -> tf.Tensor:
+        return tf.gather(self._codes, list(self._columns).index(field.sources[source]))
+
+    def times(self) -> tf.Tensor:
+        """Each row's time. Where it is missing, the time of the last row that was learned."""
+        clock = self._features.clock
+        now = np.float64(
+            max([0.0, *(float(own.as_of) for own in self._features.statistics.values())])
+        )
+        if not clock:
+            return tf.constant([now])
+        times = tf.where(tf.math.is_nan(self._values[clock]), now, self._values[clock])
+        return tf.gather(times, tf.gather(self._codes, list(self._columns).index(clock)))
+
+    def past(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's key and code in each statistic: (N, statistics)."""
+        if self._past is None:
+            owners = {field.statistic: field for field in self._features.fields if field.statistic}
+            names = self._features.statistic_names
+            keys = tf.stack([owners[name].keys(self) for name in names], axis=1)
+            salted = tf.bitwise.bitwise_xor(keys, np.array(list(map(_salt_of_statistic, names))))
+            codes = self._table.lookup(tf.reshape(salted, [-1]))
+            self._past = keys, tf.reshape(codes, [-1, len(names)])
+        return self._past
+
+    def past_codes(self, fields: Sequence[Field]) -> tf.Tensor:
+        names = self._features.statistic_names
+        return tf.gather(self.past()[1], [names.index(field.statistic) for field in fields], axis=1)
 
     def cells(self, fields: Sequence[Field]) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's position in the fields' joined vectors, and where each vector ends."""
@@ -102,14 +126,18 @@ def shapes_of(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return [next(shapes[tensor.dtype]) for tensor in tensors]
 
 
-def lookup_table(
-    fields: Sequence[Field], vocabularies: Mapping[str, Vocabulary]
-) -> tf.lookup.experimental.DenseHashTable:
-    """Maps the salted key of every known id and pair to its row.
+def _salt_of_statistic(name: str) -> int:
+    return salt(f"\0past {name}")
+
+
+def lookup_table(features: "Features") -> tf.lookup.experimental.DenseHashTable:
+    """Maps the salted key of every known id and pair to its row, and to its code in a statistic.
 
     It is saved with the variables, so a large vocabulary never enters the graph's protobuf.
     """
+    fields, vocabularies = features.fields, features.vocabularies
     size = sum(vocabulary.size for vocabulary in vocabularies.values())
+    size += sum(len(counts.keys) for counts in features.statistics.values())
     table = tf.lookup.experimental.DenseHashTable(
         tf.int64,
         tf.int64,
@@ -122,4 +150,6 @@ def lookup_table(
         if name in vocabularies:
             known = vocabularies[name].admitted()
             table.insert(field.lookup_keys(known.keys) ^ salt(name), known.rows.astype(np.int64))
+    for name, counts in features.statistics.items():
+        table.insert(counts.keys ^ _salt_of_statistic(name), counts.codes(counts.keys))
     return table

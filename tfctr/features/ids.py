@@ -29,7 +29,7 @@ class ColumnOfIds(Field, frozen=True, kw_only=True):
     def describe(self, features: "Features") -> str:
         if self.vocabulary:
             return f"{features.vocabularies[self.vocabulary].size:,} ids"
-        return f"hashed into {self.rows:,} rows"
+        return f"hashed into {self.rows:,} rows" if self.rows > 1 else "one row for all ids"
 
 
 class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
@@ -50,6 +50,10 @@ class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
         owners = tf.searchsorted(ends, tf.range(tf.size(flat)), side="right")
         # GatherNd has no GPU kernel for int32.
         return tf.transpose(tf.gather(request.look_up(flat, fields, owners), cells)), None
+
+    def keys(self, request: "Request") -> tf.Tensor:
+        keys = id_keys(request.values(self), *_form(request.column(self))[1:])
+        return tf.gather(keys, request.codes(self))
 
     def tally(self, column: Column, values: Values, keys: np.ndarray, counts: np.ndarray) -> Tally:
         if column.ignored_bits:

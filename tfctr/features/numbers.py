@@ -54,6 +54,9 @@ class BucketField(_Number, frozen=True, kw_only=True, tag="bucket"):
         """What is bucketed: (fields, N)."""
         return request.numbers(fields)
 
+    def keys(self, request: "Request") -> tf.Tensor:
+        return tf.cast(tf.squeeze(self.encode([self], request)[0], axis=1), tf.int64)
+
     def describe(self, features: "Features") -> str:
         return f"{self.rows - 1} buckets"
 

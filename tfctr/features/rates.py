@@ -1,4 +1,7 @@
-"""Click rates: how often an id or a pair was shown and clicked, as one of a few buckets."""
+"""Click rates: how often an id or a pair was shown and clicked, as one of a few buckets.
+
+A training row gets them from the other folds' rows. A log in time order has `past.py` instead.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
@@ -44,7 +47,8 @@ class RateField(PairOfFields, frozen=True, kw_only=True, tag="rate"):
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
         center = float(logit(draft.sample.labels.clicks.mean()))
-        for field in cls.each(draft.recipe.rates, "rate({})", draft):
+        wanted = () if draft.inputs.in_time_order else draft.recipe.rates
+        for field in cls.each(wanted, "rate({})", draft):
             yield field.but(rows=RATE_BUCKETS, center=center)
 
     @property

@@ -55,15 +55,20 @@ def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: H
         objection = f"it changes the inputs, which would break live clients: {'; '.join(changes)}"
         return Ruling([objection], "The models were not compared, as their inputs differ.")
     ruling = _compared(candidate, published)
-    ruling.objections += _without_skill(candidate, published) + _withdrawn(candidate, history)
+    # A small refresh has no validation of its own to judge.
+    is_validated = not (candidate.evidence and candidate.evidence.is_small)
+    ruling.objections += _without_skill(candidate, published) if is_validated else []
+    ruling.objections += _withdrawn(candidate, history)
     evidence, is_warm = candidate.evidence, lineage.continues(published.record.lineage)
     if evidence and len(rows := _new_rows(candidate, evidence, published)):
         more = [Finding(ENDS_LOW)] * (ENDS_LOW in lineage.day.findings)
-        more += _sudden_rise(candidate, published) if is_warm else []
+        more += _sudden_rise(candidate, published) if is_warm and is_validated else []
         review = review_day(rows, lineage.sources, published, history, more)
         lineage.day = review.day
         ruling.accepted = [finding.objection for finding in review.lasting if finding.objection]
-        odd_day = review.objections or _other_level(candidate, published, history, review)
+        odd_day = review.objections or (
+            [] if is_warm else _other_level(candidate, evidence, published, review)
+        )
         if odd_day or (ruling.objections and is_warm):
             lineage.at_fault = _sources_at_fault(rows, evidence.sources, published, history)
         ruling.objections[:0] = odd_day
@@ -134,7 +139,7 @@ def _sudden_rise(candidate: TrainedModel, published: TrainedModel) -> list[Findi
     """One more day's rows don't take away a third of a model's mistakes, unless they leak."""
     ours, theirs = candidate.record.metrics, published.record.metrics
     is_one_more = ours["train_rows"] <= 2 * published.record.seen.rows
-    new, old = ours["valid"]["auc"], theirs["valid"]["auc"]
+    new, old = ours["valid"]["auc"], theirs["valid"]["auc"] or 1
     noise = math.hypot(_auc_error(ours["valid"]), _auc_error(theirs["valid"]))
     if is_one_more and new - old > max((1 - old) / 3, 3 * noise):
         objection = (
@@ -145,16 +150,15 @@ def _sudden_rise(candidate: TrainedModel, published: TrainedModel) -> list[Findi
 
 
 def _other_level(
-    candidate: TrainedModel, published: TrainedModel, history: History, review: Review
+    candidate: TrainedModel, evidence: Evidence, published: TrainedModel, review: Review
 ) -> list[str]:
     """A warm start holds its level by itself, but a model from scratch takes an odd day's."""
     block = candidate.record.held_out
     labels = block.labels.of_all_traffic(candidate.record.recipe)
-    new, old = (labels.mean(m.score(_as_read_by(m, block))) for m in (candidate, published))
+    new = labels.mean(evidence.scores)
+    old = labels.mean(published.score(_as_read_by(published, block)))
     slack = max(_LEVEL_ALLOWANCE, 1 + 3 / math.sqrt(max(review.day.clicks, 1)))
-    if review.level_has_shifted or new == nearest_expected(
-        new, old, history.learned_days[-1].level, slack
-    ):
+    if review.level_has_shifted or new == nearest_expected(new, old, review.usual_level, slack):
         return []
     return [f"it predicts {new / old:.2f} times the clicks that the published model does"]
 
@@ -162,40 +166,56 @@ def _other_level(
 def _compared(candidate: TrainedModel, published: TrainedModel) -> Ruling:
     """Scores both on test rows or, if too few of those are fair, on validation rows."""
     record, evidence, objections = candidate.record, candidate.evidence, []
-    kind, block = (
-        "validation",
-        _fair_rows(record.held_out, record.lineage.validation_digests, candidate, published),
-    )
+    digests, learners = record.lineage.validation_digests, [candidate, published]
+    # The evidence holds the scores of the latest rows from before they were learned.
+    before = evidence if record.lineage.learned_held_out else None
+    is_fair = _are_fair(record.held_out, digests, candidate, learners[bool(before) :])
+    kind, block = "validation", record.held_out.where(is_fair)
     if evidence and evidence.test:
-        test = _fair_rows(evidence.test, evidence.test_digests, candidate, published)
-        kind, block = ("test", test) if test.labels.has_enough_clicks else (kind, block)
+        test = evidence.test.where(
+            _are_fair(evidence.test, evidence.test_digests, candidate, learners)
+        )
+        if test.labels.has_enough_clicks:
+            kind, block, before = "test", test, None
     if record.metrics["valid"].get("trained_on"):
         objections.append("it had learned its validation rows before, so it can't be judged")
     labels = block.labels.of_all_traffic(record.recipe)
+    if before and before.is_small:
+        if len(block):
+            objections += _higher_loss(labels, *(_fair_scores(model, block) for model in learners))
+        basis = "The rows were too few to hold any out, so both models were scored on all of them."
+        return Ruling(objections, basis)
     if not labels.has_both_classes():
         basis = "The models were not compared: that takes clicks and non-clicks new to both."
         return Ruling(objections, f"{basis} Give new rows with --test.")
-    new, old = _fair_scores(candidate, block), _fair_scores(published, block)
+    new = before.scores[is_fair] if before else _fair_scores(candidate, block)
+    old = _fair_scores(published, block)
     objections += _higher_loss(labels, new, old)
     if labels.has_enough_clicks:
-        objections += _lower_auc(labels, new, old) + _miscalibrated(labels, new, old)
+        objections += _lower_auc(labels, new, old)
+        # The level is set on more than the latest rows, whose own click rate is a poor guide.
+        if not (before and record.recipe.calibrate):
+            objections += _miscalibrated(labels, new, old)
     basis = f"Both models were scored on {len(block):,} {kind} rows that neither was trained on."
     return Ruling(objections, basis, labels.summary(new), labels.summary(old))
 
 
-def _fair_rows(
-    block: Block, digests: list[str], candidate: TrainedModel, published: TrainedModel
-) -> Block:
-    """Rows of these sources, or else held out of the candidate's, less any that were trained on."""
+def _are_fair(
+    block: Block, digests: list[str], candidate: TrainedModel, models: Sequence[TrainedModel]
+) -> np.ndarray:
+    """Which rows of these sources, or else of the candidate's own, the models didn't train on."""
     lineage, is_fair = candidate.record.lineage, np.ones(len(block), bool)
-    for model, sources in (candidate, digests), (published, digests or lineage.sources):
+    for model in models:
+        sources = digests or (
+            [] if model is candidate and not lineage.learned_held_out else lineage.sources
+        )
         was_given = not set(sources).isdisjoint(model.record.lineage.consumed)
         # Where few combinations of inputs exist, a new row looks like an old one and still is fair.
         if was_given or model.record.seen.tells_rows_apart(lineage.chance):
             is_fair &= ~model.record.seen.holds(
                 hashes_of(_as_read_by(model, block), model.features.columns)
             )
-    return block.where(is_fair)
+    return is_fair
 
 
 def _as_read_by(model: TrainedModel, block: Block) -> Block:
@@ -213,11 +233,8 @@ def _as_read_by(model: TrainedModel, block: Block) -> Block:
 
 def _fair_scores(model: TrainedModel, block: Block) -> np.ndarray:
     """The model's scores. A row that calibrated it gets a calibration from the other half."""
-    block, columns, calibrations = (
-        _as_read_by(model, block),
-        model.features.columns,
-        model.record.calibrations,
-    )
+    block, columns = _as_read_by(model, block), model.features.columns
+    calibrations = model.record.calibrations
     logits, hashes = model.logits(model.features.encode(block)), hashes_of(block, columns)
     halves = np.choose(
         half_of(hashes), [calibration(logits) for calibration in calibrations.halves]
@@ -231,10 +248,12 @@ def _without_skill(candidate: TrainedModel, published: TrainedModel) -> list[str
     ours, theirs = candidate.record.metrics["valid"], published.record.metrics["valid"]
     error = _auc_error(ours)
     at_chance = ours["auc"] < 0.5 + _SKILLED_FROM * error
-    fallen = theirs["auc"] - ours["auc"] > _STANDARD_ERRORS * math.hypot(error, _auc_error(theirs))
+    fallen = (theirs["auc"] or 0) - ours["auc"] > _STANDARD_ERRORS * math.hypot(
+        error, _auc_error(theirs)
+    )
     objection = (
         f"its validation AUC, {ours['auc']:.4f}, is no better than chance, where the published "
-        f"model's was {theirs['auc']:.4f}: check the labels"
+        f"model's was {theirs['auc'] or 0:.4f}: check the labels"
     )
     return [objection] if at_chance and fallen else []
 
@@ -253,11 +272,8 @@ def _higher_loss(labels: Labels, new: np.ndarray, old: np.ndarray) -> list[str]:
 
 
 def _lower_auc(labels: Labels, new: np.ndarray, old: np.ndarray) -> list[str]:
-    ours, theirs, by_class = (
-        labels.auc(new),
-        labels.auc(old),
-        np.argsort(labels.clicks, kind="stable"),
-    )
+    ours, theirs = labels.auc(new), labels.auc(old)
+    by_class = np.argsort(labels.clicks, kind="stable")
     parts = (by_class[start::_PARTS] for start in range(_PARTS))
     falls = [labels.take(p).auc(old[p]) - labels.take(p).auc(new[p]) for p in parts]
     noise = np.nanstd(falls, ddof=1) / math.sqrt(_PARTS)

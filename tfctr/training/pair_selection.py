@@ -27,11 +27,9 @@ def useful_pairs(rows: EncodedLog, ctr: np.ndarray) -> list[tuple[str, ...]]:
         own.but(ids=np.asfortranarray(own.ids))
         for own in (joined(list(rows.train)), rows.valid.take(judged))
     )
-    labels, logits, center = (
-        valid.labels.clicks,
-        logit(ctr[judged]),
-        float(logit(train.labels.clicks.mean())),
-    )
+    labels = valid.labels.clicks
+    logits = logit(ctr[judged])
+    center = float(logit(train.labels.clicks.mean()))
 
     def keys(sources: tuple[str, ...], own: Rows) -> np.ndarray:
         return joint_keys(*(features.ids_of(sources[end], own) for end in (0, -1)))

@@ -1,18 +1,24 @@
 """Encodes a log's rows for training, once for each distinct choice of features."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from tfctr.allocator import release_freed_memory
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.clicklog import ClickLog
-from tfctr.dataset.rows import Rows
+from tfctr.dataset.rows import Labels, Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
+from tfctr.dataset.timeline import Timeline
 from tfctr.errors import InputError
 from tfctr.features import fitting
 from tfctr.features.census import hashes_of, take_census
 from tfctr.features.fitted import Features
+from tfctr.features.newcomers import Newcomers
+from tfctr.features.replay import Replay
 from tfctr.features.vocabulary import RowAllocator
 from tfctr.io.prefetch import prefetched
 from tfctr.progress import Progress
@@ -21,11 +27,18 @@ from tfctr.recipe import Recipe, recipe_for
 
 @dataclasses.dataclass(frozen=True)
 class EncodedLog:
-    """The rows that a model trains and is validated on."""
+    """The rows that a model trains and is validated on.
+
+    Attributes:
+        latest: The validation rows as they are to be learned in the end, if they are.
+        stand_ins: See `Newcomers.settle`.
+    """
 
     features: Features
     train: RowStore
     valid: Rows
+    latest: Rows | None = None
+    stand_ins: np.ndarray | None = None
 
 
 class Preparation:
@@ -36,7 +49,8 @@ class Preparation:
         seen: The rows that an earlier run has trained on.
 
     Attributes:
-        log: Less the validation rows that are also trained on.
+        log: Less the rows that would be learned twice, or validate after being learned.
+        seen: The rows that are trained on before validation, if any could be validation rows.
     """
 
     def __init__(
@@ -46,44 +60,58 @@ class Preparation:
         known: Features | None = None,
         seen: SeenRows | None = None,
     ) -> None:
-        self.log, self._progress = log, progress
+        self.log, self.seen, self._progress = log, seen, progress
         self._made: dict[tuple[object, ...], EncodedLog] = {}
+        if seen and log.timeline:
+            self._train_on_unseen(seen)
+        log, latest = self.log, [self.log.valid] * log.learns_latest
         known = known or self._draft(recipe_for(log.config, log.train_rows))
-        self.census = take_census(self._blocks("counting ids"), log.train_rows, known, log.config)
-        self._validate_on_unseen(self.census.seen.after(seen) if seen else self.census.seen)
+        blocks = itertools.chain(self._blocks("counting ids"), latest)
+        rows = log.train_rows + sum(map(len, latest))
+        self.census = take_census(blocks, rows, known, log.config)
+        if not (latest or log.is_small):
+            self.seen = self.census.seen.after(seen) if seen else self.census.seen
+        if self.seen and not log.is_small:
+            self._validate_on_unseen(self.seen)
 
     def of_columns(self, recipe: Recipe) -> EncodedLog:
         """The rows without derived fields."""
-        draft = self._draft(recipe)
+        draft, allocator = self._draft(recipe), RowAllocator()
         key = (*draft.of_columns, recipe.min_count)
         if key not in self._made:
-            self._made[key] = self._named(fitting.fit_columns(draft, self.census, recipe))
+            features = fitting.fit_columns(draft, self.census, recipe, allocator)
+            self._made[key] = self._encoded(features, allocator, recipe, is_first=True)
         return self._made[key]
 
     def fitted(self, recipe: Recipe) -> EncodedLog:
         first, draft = self.of_columns(recipe), self._draft(recipe)
         key = (first.features, *draft.derived)
         if key not in self._made:
-            derived = fitting.fit_derived(first.features, draft, first.train, recipe)
-            self._made[key] = self._stored(*derived)
+            self._made[key] = self._derived(
+                first, *fitting.fit_derived(first.features, draft, first.train, recipe)
+            )
         return self._made[key]
 
-    def following(self, earlier: Features, recipe: Recipe) -> tuple[EncodedLog, RowAllocator]:
-        """The rows under the next generation of features, and which table rows changed hands."""
+    def following(
+        self, earlier: Features, days: int, recipe: Recipe
+    ) -> tuple[EncodedLog, RowAllocator]:
+        """The rows under the features so many days on, and which table rows changed hands."""
         allocator = earlier.allocator()
-        first = self._named(fitting.follow_columns(earlier, self.census, allocator, recipe))
-        derived = fitting.follow_derived(first.features, earlier, first.train, allocator, recipe)
-        return self._stored(*derived), allocator
+        features = fitting.follow_columns(earlier, days, self.census, allocator, recipe)
+        first = self._encoded(features, allocator, recipe)
+        derived = fitting.follow_derived(features, earlier, first.train, allocator, recipe)
+        return self._derived(first, *derived), allocator
 
     def as_given(self, features: Features, recipe: Recipe) -> EncodedLog:
-        encoded = (rows for _, rows in features.encode_each(self._blocks("encoding")))
-        given = self._stored(features, encoded)
-        # Its click rates may have counted these very rows.
-        return (
-            self._stored(*fitting.relearned(features, given.train, recipe))
-            if features.derived
-            else given
-        )
+        """Under the same layout. Click rates start over, as they may have counted these rows."""
+        if features.statistics and not self.log.timeline:
+            raise InputError(
+                "This encoder's click rates need a log in time order, and validation rows that "
+                "come after the training rows. Leave valid= out, or make another encoder."
+            )
+        blank = dataclasses.replace(features, statistics={}, borrowed=None)
+        first = self._encoded(blank, RowAllocator(), recipe)
+        return self._derived(first, *fitting.relearned(first.features, first.train, recipe))
 
     def forget(self) -> None:
         """Frees the encodings that nothing else holds, and their rows on disk."""
@@ -91,21 +119,55 @@ class Preparation:
         self.census.counts.clear()
 
     def _draft(self, recipe: Recipe) -> Features:
-        return fitting.draft_features(self.log.columns, self.log.sample, recipe)
+        return fitting.draft_features(self.log.inputs, self.log.sample, recipe)
 
-    def _named(self, features: Features) -> EncodedLog:
-        return self._stored(features, fitting.encode_and_name(features, self._blocks("encoding")))
+    def _encoded(
+        self, features: Features, allocator: RowAllocator, recipe: Recipe, is_first: bool = False
+    ) -> EncodedLog:
+        log, timeline = self.log, self.log.timeline
+        latest = [*fitting.encode_and_name(features, [log.valid] * log.learns_latest)]
+        rows = fitting.encode_and_name(features, self._blocks("encoding"))
+        if timeline is None:
+            return EncodedLog(features, self._stored(rows), features.encode(log.valid))
+        newcomers = Newcomers(features, allocator, timeline, is_first)
+        held_out = newcomers.note(latest[0]) if latest else None
+        replay = Replay(features, map(newcomers.note, rows), held_out, timeline, recipe)
+        blocks = replay.blocks()
+        if log.is_small:
+            train = self._stored(map(newcomers.for_training, blocks))
+            return EncodedLog(features, train, features.encode(log.valid), None, newcomers.settle())
+        may_mute = {*features.statistic_names} - {name for pair in recipe.cross for name in pair}
+        muted = is_first and newcomers.mute_short_lived(features.encode(log.sample), may_mute)
+        if muted and log.sample.labels.take(_later(log.sample.labels, timeline)).has_enough_clicks:
+            # With so many new ids, the first period's lack of a past is like no later one's.
+            blocks = (block.take(_later(block.labels, timeline)) for block in blocks)
+        elif is_first and timeline.length < recipe.refresh_seconds:
+            blocks = map(newcomers.without_clocks, blocks)
+        train = self._stored(map(newcomers.for_training, map(newcomers.hidden, blocks)))
+        valid = newcomers.hidden(replay.latest) if replay.latest else features.encode(log.valid)
+        stand_ins = newcomers.settle()
+        unhidden = replay.latest and newcomers.shown(replay.latest)
+        return EncodedLog(features, train, valid.but(ids=stand_ins[valid.ids]), unhidden, stand_ins)
 
-    def _stored(self, features: Features, rows: Iterable[Rows]) -> EncodedLog:
-        config, valid = self.log.config, self.log.valid
-        if not isinstance(rows, RowStore):
-            rows = RowStore(prefetched(rows), config.seed, config.cache_dir)
-        if not 0 < rows.click_weight < rows.total_weight or not valid.labels.has_both_classes():
+    def _derived(self, first: EncodedLog, features: Features, rows: Iterable[Rows]) -> EncodedLog:
+        if not features.derived:
+            return first
+        valid = features.with_derived(first.valid)
+        latest = first.latest and features.with_derived(first.latest)
+        return EncodedLog(features, self._stored(rows), valid, latest, first.stand_ins)
+
+    def _stored(self, rows: Iterable[Rows]) -> RowStore:
+        log, config = self.log, self.log.config
+        store = RowStore(prefetched(rows), config.seed, config.cache_dir)
+        has_both = (
+            0 < store.click_weight < store.total_weight and log.valid.labels.has_both_classes()
+        )
+        if not (has_both or (log.is_small and store.total_weight)):
             raise InputError(
                 f"Column {config.weight!r} gives all clicks or all non-clicks the weight 0, in the "
                 "training or the validation rows. Both classes are needed."
             )
-        return EncodedLog(features, rows, features.encode(valid))
+        return store
 
     def _blocks(self, activity: str) -> Iterator[Block]:
         release_freed_memory()
@@ -114,11 +176,36 @@ class Preparation:
                 yield block
                 bar.update(len(block))
 
+    def _holds_some(self, seen: SeenRows, rows: Block) -> bool:
+        is_sure = seen.tells_rows_apart(self.log.chance)
+        return is_sure and bool(seen.share_held(hashes_of(rows, self.log.columns), self.log.chance))
+
+    def _train_on_unseen(self, seen: SeenRows) -> None:
+        """A row that comes again, as in overlapping files, would meet its own click in its past."""
+        log = self.log
+
+        def unseen(rows: Block) -> Block:
+            return rows.where(~seen.holds(hashes_of(rows, log.columns)))
+
+        if self._holds_some(seen, log.overview) and unseen(log.sample).labels.has_both_classes(10):
+            rows = sum(len(unseen(block)) for block in log.train())
+            note = f"Left out {log.train_rows - rows:,} rows that were learned already."
+            self.log = dataclasses.replace(
+                log,
+                train=lambda: filter(len, map(unseen, log.train())),
+                train_rows=rows,
+                notes=[*log.notes, note],
+            )
+
     def _validate_on_unseen(self, seen: SeenRows) -> None:
         log = self.log
-        hashes = hashes_of(log.valid, log.columns)
-        if seen.tells_rows_apart(log.chance) and seen.share_held(hashes, log.chance):
-            rest = log.valid.where(~seen.holds(hashes))
+        if self._holds_some(seen, log.valid):
+            rest = log.valid.where(~seen.holds(hashes_of(log.valid, log.columns)))
             if rest.labels.has_both_classes(each=10):
-                note = f"Left out {len(hashes) - len(rest):,} validation rows that also train."
+                note = f"Left out {len(log.valid) - len(rest):,} validation rows that also train."
                 self.log = dataclasses.replace(log, valid=rest, notes=[*log.notes, note])
+
+
+def _later(labels: Labels, timeline: Timeline) -> np.ndarray:
+    """The places of the rows after the first period."""
+    return np.flatnonzero(timeline.ages(labels.times) < timeline.first_age)

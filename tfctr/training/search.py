@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from tfctr.dataset.clicklog import ClickLog
+from tfctr.dataset.split import DAY
 from tfctr.errors import TrainingError
 from tfctr.evaluation.validation import calibrate
 from tfctr.models import MODELS
@@ -24,7 +27,31 @@ Choices = dict[str, Any]
 # A share of the cost. Anything less is as likely luck, and the simpler recipe stays.
 _WORTHWHILE = 3e-4
 _CROSSES = 2
+_PAST_RATES = 4
+_MANY_IDS = 20
 _NORMALIZED_FROM_ROWS = 50_000
+
+
+def first_choices(log: ClickLog) -> Choices:
+    """What a log's time calls for, with a search or without."""
+    sample, clock = log.sample, log.inputs.clock
+    if not log.timeline:
+        # Where the same days validate, what was special about each can be learned.
+        days = np.unique(sample.numbers(clock.name) // DAY) if clock else np.zeros(0)
+        return {"day_field": True} if len(days) > 2 else {}
+    sizes = {c.name: len(sample.values[c.name]) for c in log.columns if c.kind == "categorical"}
+    varied = sorted((n for n in sizes if sizes[n] >= _MANY_IDS), key=lambda n: (-sizes[n], n))
+
+    def follows_from(name: str, other: str) -> bool:
+        pairs = sample.codes[name].astype(np.int64) * sizes[other] + sample.codes[other]
+        return len(pd.unique(pairs)) < 1.05 * sizes[other] < len(sample) / 2
+
+    # An ad's campaign says less that is new than the user does.
+    leading: list[str] = []
+    for name in varied:
+        if len(leading) < _PAST_RATES and not any(follows_from(name, own) for own in leading):
+            leading.append(name)
+    return {"rates": [[name] for name in dict.fromkeys(leading + varied)][:_PAST_RATES]}
 
 
 class Search:
@@ -47,7 +74,8 @@ class Search:
         self.phases: list[Phase] = []
         self._best: dict[str, Any] = {"choices": {}, "cost": math.inf, "epoch": math.inf}
 
-    def run(self) -> Choices:
+    def run(self, first: Choices) -> Choices:
+        self._best["choices"] = first
         if self._earlier:
             self._trainer.progress.say("search: resuming from the checkpoint")
         tried = []
@@ -66,14 +94,16 @@ class Search:
         yield "plain", {}
         if self._may_smooth():
             yield "smooth numbers", {"numeric_encoding": "smooth", "buckets": 8}
-        if self._spans_days():
-            yield "day field", {"day_field": True}
+        if self._best["choices"].get("day_field"):
+            yield "no day field", {"day_field": False}
         if self._config.model == "fnn" and self._config.pretrain != "none":
             # An FM that has fitted the training rows closely makes the network trust it too much.
             yield "simpler FM", {"fm_l2_factor": 100}
         pairs = self._best.get("pairs", [])
         self._wants_pairs = False
-        yield "click rates", {"rates": pairs}
+        known = self._best["choices"].get("rates", [])
+        more = [pair for pair in pairs if list(pair) not in map(list, known)]
+        yield "click rates", {"rates": known + more[: _PAST_RATES if self._log.timeline else None]}
         is_deep = issubclass(MODELS[self._config.model], DeepModel)
         # A strong penalty holds a network's embeddings down unless its steps are longer too.
         yield "stronger L2", {"l2_factor": 6, "rate_factor": 2 if is_deep else 1}
@@ -83,7 +113,7 @@ class Search:
             yield "far stronger L2", {"l2_factor": 30}
         elif self._log.train_rows >= _NORMALIZED_FROM_ROWS:
             yield "batch norm", {"batch_norm": True, "dropout": 0.2}
-        if self._best["choices"].get("rates") or self._config.rates is not None:
+        if self._best["choices"].get("rates", []) != known or self._config.rates is not None:
             yield "crosses", {"cross": [pair for pair in pairs if len(pair) == 2][:_CROSSES]}
 
     def _may_smooth(self) -> bool:
@@ -92,11 +122,6 @@ class Search:
         joined = [*(self._config.cross or ()), *(self._config.rates or ())]
         is_open = bool(numeric) and self._config.numeric_encoding is None
         return is_open and numeric.isdisjoint(name.lower() for names in joined for name in names)
-
-    def _spans_days(self) -> bool:
-        sample, columns = self._log.sample, self._log.columns
-        days = [sample.numbers(c.name) // 86_400 for c in columns if c.kind == "time"]
-        return any(len(np.unique(own[np.isfinite(own)])) > 1 for own in days)
 
     def _try(self, name: str, choices: Choices, recipe: Recipe) -> dict[str, Any]:
         start = time.monotonic()

@@ -23,6 +23,8 @@ def columns_text(log: ClickLog) -> str:
         if names := [printable(column.name) for column in log.columns if column.kind == kind]:
             indents = {"initial_indent": f"  {title:<13}", "subsequent_indent": " " * 15}
             lines += textwrap.wrap(", ".join(names), _WIDTH, **indents)  # type: ignore[arg-type]
+    if log.inputs.time_column and sum(column.kind == "time" for column in log.columns) > 1:
+        lines.append(f"  event time   {log.inputs.time_column.name!r}; the other times are ages")
     lines += [f"  left out     {name!r}: {reason}" for name, reason in log.inputs.left_out.items()]
     lines += [f"  read as text {remark}" for remark in log.inputs.remarks.values()]
     lines += [

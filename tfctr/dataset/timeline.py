@@ -1,0 +1,47 @@
+"""A log's time, cut into the periods for which one version after another would have served."""
+
+import dataclasses
+
+import numpy as np
+
+_MOST_PERIODS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """Periods of `length` seconds, counted back from `end`, when a version is published."""
+
+    start: float
+    end: float
+    length: float
+
+    @classmethod
+    def of(cls, times: np.ndarray, start: float, end: float, length: float) -> "Timeline":
+        """`start` and `end` bound nearly all the times. Strays far beyond count as at the ends."""
+        near = times[(times >= start - length) & (times <= end + length)]
+        start, end = float(near.min()), float(near.max())
+        return cls(start, end, max(length, (end - start) / _MOST_PERIODS))
+
+    def with_a_past(self) -> "Timeline":
+        """A first model must meet rows that have a past, so a short log gets shorter periods."""
+        if 0 < self.end - self.start < 1.5 * self.length:
+            return dataclasses.replace(self, length=self.length / 2).with_a_past()
+        return self
+
+    def clipped(self, times: np.ndarray | None) -> np.ndarray:
+        """Rows without a time come first."""
+        assert times is not None
+        return np.nan_to_num(times, nan=self.start).clip(self.start, self.end)
+
+    def ages(self, times: np.ndarray | None) -> np.ndarray:
+        """For each row, how many periods come after its own."""
+        return ((self.end - self.clipped(times)) // self.length).astype(np.int32)
+
+    def begin(self, ages: np.ndarray | int) -> np.ndarray:
+        """When the version for these periods was published. It knew the rows of that moment too."""
+        return self.end - (np.asarray(ages) + 1) * self.length
+
+    @property
+    def first_age(self) -> int:
+        """Of the first period that is at least half covered. Its rows have next to no past."""
+        return max(int((self.end - self.start) / self.length - 0.5), 0)

@@ -1,0 +1,118 @@
+"""Running counts of impressions and clicks that fade with the log's time."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+
+from tfctr.dataset.counting import largest
+from tfctr.metrics import logit
+
+# An hour for what is in the news, a week for what lasts.
+HALF_LIVES = (3600.0, 604_800.0)
+MAX_KEYS = 2_000_000
+UNKNOWN = -1
+SHOWN_BUCKETS, LIFT_STEPS = 16, 256
+# Where each figure lies in a key's code, which is all that a served model knows of it.
+SHOWN_BITS, LIFT_BITS, FIRST_MINUTE_BIT = (0, 4), (8, 20), 32
+_PRIOR_CLICKS = 2.0
+
+
+@dataclasses.dataclass(eq=False)
+class FadingCounts:
+    """For each key, and in `totals` for all rows.
+
+    Attributes:
+        counts: (keys, half-lives, 2): impressions and clicks, as they stood at `stamps`.
+        firsts: When each key first came; infinity before that.
+        totals: Like one key's counts, as they stood at `as_of`.
+    """
+
+    keys: np.ndarray
+    counts: np.ndarray
+    stamps: np.ndarray
+    firsts: np.ndarray
+    totals: np.ndarray
+    as_of: np.ndarray
+
+    @classmethod
+    def empty(cls) -> "FadingCounts":
+        keys, counts = np.zeros(0, np.int64), np.zeros((0, len(HALF_LIVES), 2))
+        return cls(keys, counts, np.zeros(0), np.zeros(0), counts.sum(axis=0), np.array(-np.inf))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def with_keys(self, keys: np.ndarray) -> "FadingCounts":
+        """A copy that can count these keys too."""
+        new = keys[self._index.get_indexer(keys) < 0]
+        return FadingCounts(
+            np.concatenate([self.keys, new]),
+            np.pad(self.counts, [(0, len(new)), (0, 0), (0, 0)]),
+            np.pad(self.stamps, (0, len(new)), constant_values=-np.inf),
+            np.pad(self.firsts, (0, len(new)), constant_values=np.inf),
+            self.totals.copy(),
+            self.as_of.copy(),
+        )
+
+    def recent(self, seconds: float) -> "FadingCounts":
+        """Without the keys that have not come for so long, nor the rarest if they are too many."""
+        kept = np.flatnonzero(self.stamps > self.as_of - seconds)
+        kept = kept[largest([self._faded(kept, self.as_of)[:, -1, 0]], MAX_KEYS)[0]]
+        own = {name: getattr(self, name)[kept] for name in ("keys", "counts", "stamps", "firsts")}
+        return dataclasses.replace(self, **own)
+
+    @functools.cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.keys)
+
+    def add(
+        self, keys: np.ndarray, times: np.ndarray, shown: np.ndarray, clicked: np.ndarray
+    ) -> None:
+        now = max(float(self.as_of), times.max())
+        terms = _fading(now - times) * np.stack([shown, clicked], axis=1)[:, None]
+        self.totals = self.totals * _fading(now - self.as_of) + terms.sum(axis=0)
+        self.as_of = np.array(now)
+        rows, distinct = pd.factorize(keys)
+        places = self._index.get_indexer(distinct)
+        sums = np.stack(
+            [np.bincount(rows, term) for term in terms.reshape(len(rows), -1).T], axis=1
+        )
+        firsts = np.full(len(distinct), np.inf)
+        np.minimum.at(firsts, rows, times)
+        known, places = places >= 0, places[places >= 0]
+        self.counts[places] = self._faded(places, now) + sums[known].reshape(-1, *self.totals.shape)
+        self.stamps[places] = now
+        self.firsts[places] = np.minimum(self.firsts[places], firsts[known])
+
+    def codes(self, keys: np.ndarray, time: float = -np.inf) -> np.ndarray:
+        """What a model published at this time, or else now, would know of these keys."""
+        rows, distinct = pd.factorize(keys)
+        places, time = self._index.get_indexer(distinct), max(time, float(self.as_of))
+        known = places >= 0
+        known[known] = np.isfinite(self.firsts[places[known]])
+        codes = np.full(len(distinct), UNKNOWN, np.int64)
+        if known.any():
+            codes[known] = self._packed(places[known], time)
+        return codes[rows]
+
+    def _packed(self, places: np.ndarray, time: float) -> np.ndarray:
+        shown, clicked = np.moveaxis(self._faded(places, time), 2, 0)
+        usual = (self.totals[:, 1] + 0.5) / (self.totals[:, 0] + 1)
+        strength = _PRIOR_CLICKS / np.minimum(usual, 1 - usual)
+        lifts = logit((clicked + strength * usual) / (shown + strength)) - logit(usual)
+        lifts = np.round(lifts.clip(-7, 7) * LIFT_STEPS).astype(np.int64) & 0xFFF
+        # Each bucket is four times the last, from a sixteenth of an impression.
+        buckets = (np.log2(shown + 1e-9) // 2 + 3).clip(1, SHOWN_BUCKETS - 1).astype(np.int64)
+        minutes = (self.firsts[places] // 60).clip(0, 2**31 - 1).astype(np.int64)
+        figures = (buckets << np.array(SHOWN_BITS)) | (lifts << np.array(LIFT_BITS))
+        return figures.sum(axis=1) | minutes << FIRST_MINUTE_BIT
+
+    def _faded(self, places: np.ndarray, time: float | np.ndarray) -> np.ndarray:
+        return self.counts[places] * _fading(time - self.stamps[places])
+
+
+def _fading(seconds: np.ndarray) -> np.ndarray:
+    """The share of a count that is left: (..., half-lives, 1)."""
+    return np.exp2(-np.asarray(seconds)[..., None, None] / np.array(HALF_LIVES)[:, None])

@@ -1,0 +1,132 @@
+"""Replays a log period by period, so that each row gets only what was known when its own began."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from tfctr.dataset.counting import KeyCounter, most_frequent
+from tfctr.dataset.rows import Rows, joined
+from tfctr.dataset.scratch import Scratch
+from tfctr.dataset.split import DAY
+from tfctr.dataset.timeline import Timeline
+from tfctr.features.clicks import MAX_KEYS, FadingCounts
+from tfctr.features.fitted import Features
+from tfctr.recipe import Recipe
+
+_BLOCK_ROWS = 49_152
+
+
+class Replay:
+    """Sorts encoded rows by period on disk. `blocks` then gives them their past, in that order.
+
+    Args:
+        features: Its statistics are replaced by those at the log's end.
+        latest: Held-out rows that are to be learned in the end, and so count too.
+
+    Attributes:
+        latest: Those rows with their past, once `blocks` has run out.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        rows: Iterable[Rows],
+        latest: Rows | None,
+        timeline: Timeline,
+        recipe: Recipe,
+    ) -> None:
+        self._features, self._timeline, self._recipe = features, timeline, recipe
+        self._scratch, self.latest = Scratch(recipe.cache_dir), latest
+        self._pieces: dict[int, list[tuple[Rows, int, int]]] = collections.defaultdict(list)
+        counters = {name: KeyCounter(self._scratch) for name in features.statistic_names}
+
+        def note(block: Rows) -> None:
+            for counter, keys in zip(counters.values(), _keys(block).T, strict=True):
+                counter.add(keys, np.ones(len(keys), np.int64))
+
+        for block in rows:
+            ages = timeline.ages(block.labels.times)
+            note(block)
+            order = np.argsort(ages, kind="stable")
+            stored = block.take(order).map(self._scratch.put)
+            periods = np.unique(ages[order], return_index=True, return_counts=True)
+            for age, start, count in zip(*periods, strict=True):
+                self._pieces[int(age)].append((stored, start, start + count))
+        if latest:
+            note(latest)
+        self._counts = {}
+        for name, counter in counters.items():
+            known = features.statistics.get(name) or FadingCounts.empty()
+            keys, _ = most_frequent({name: counter}, MAX_KEYS, {name: known.keys})[name]
+            self._counts[name] = known.with_keys(keys)
+
+    def blocks(self) -> Iterator[Rows]:
+        return map(self._with_figures, _merged(self._with_codes()))
+
+    def _with_codes(self) -> Iterator[Rows]:
+        latest, recipe = self.latest, self._recipe
+        ages = self._timeline.ages(latest.labels.times) if latest else np.zeros(0, np.int32)
+        codes = np.zeros((len(ages), len(self._counts)), np.int64)
+        for age in sorted({*self._pieces, *np.unique(ages).tolist()}, reverse=True):
+            begin, own = float(self._timeline.begin(age)), np.flatnonzero(ages == age)
+            for rows in self._period(age):
+                yield rows.but(keys=self._codes(rows, begin))
+            if latest and len(own):
+                codes[own] = self._codes(latest.take(own), begin)
+            for rows in self._period(age):
+                self._count(rows, recipe.negative_rate * recipe.presampled_negatives)
+            if latest and len(own):
+                self._count(latest.take(own), recipe.presampled_negatives)
+        self.latest = latest and self._with_figures(latest.but(keys=codes))
+        kept = {n: counts.recent(recipe.evict_after * DAY) for n, counts in self._counts.items()}
+        self._features.set_statistics(kept)
+
+    def _period(self, age: int) -> Iterator[Rows]:
+        def read(stored: Rows, start: int, stop: int) -> Rows:
+            return stored.map(lambda array: self._scratch.get(array, start, stop))
+
+        return _merged(read(*piece) for piece in self._pieces.get(age, ()))
+
+    def _codes(self, rows: Rows, time: float) -> np.ndarray:
+        codes = _keys(rows).copy()
+        for place, counts in enumerate(self._counts.values()):
+            codes[:, place] = counts.codes(codes[:, place], time)
+        return codes
+
+    def _count(self, rows: Rows, share_of_non_clicks: float) -> None:
+        labels, times = rows.labels, self._timeline.clipped(rows.labels.times)
+        shown = labels.weights * np.where(labels.clicks > 0, 1, 1 / share_of_non_clicks)
+        for counts, keys in zip(self._counts.values(), _keys(rows).T, strict=True):
+            counts.add(keys, times, shown, labels.click_weights)
+
+    def _with_figures(self, rows: Rows) -> Rows:
+        features, ids, values = self._features, rows.ids.copy(), rows.values.copy()
+        times = tf.constant(np.nan_to_num(np.asarray(rows.labels.times), nan=self._timeline.end))
+        for field in features.fields:
+            if field.statistic:
+                place = list(self._counts).index(field.statistic)
+                slots = features.layout.slots_of(field.name)
+                codes = tf.constant(_keys(rows)[:, place, None])
+                ids[:, slots], scales = field.of_codes([field], codes, times)
+                if scales is not None:
+                    values[:, slots] = scales
+        return dataclasses.replace(rows, ids=ids, values=values, keys=None)
+
+
+def _keys(rows: Rows) -> np.ndarray:
+    return np.zeros((len(rows), 0), np.int64) if rows.keys is None else rows.keys
+
+
+def _merged(pieces: Iterable[Rows]) -> Iterator[Rows]:
+    waiting: list[Rows] = []
+    count = 0
+    for piece in pieces:
+        waiting.append(piece)
+        if (count := count + len(piece)) >= _BLOCK_ROWS:
+            yield joined(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield joined(waiting)
