@@ -19,8 +19,15 @@ ENVIRONMENTS = {
     "deepctr": ["tensorflow==2.21.*", "tf-keras==2.21.*", "deepctr==0.9.4", "pandas", "pyarrow"],
     "torch": _TORCH,
     "catboost": ["catboost==1.2.10", "pandas", "pyarrow"],
+    "lightgbm": ["lightgbm==4.7.0", "pandas", "pyarrow"],
 }
-PEERS = {"DeepCTR": "deepctr", "FuxiCTR": "torch", "torch-rechub": "torch", "CatBoost": "catboost"}
+PEERS = {
+    "DeepCTR": "deepctr",
+    "FuxiCTR": "torch",
+    "torch-rechub": "torch",
+    "CatBoost": "catboost",
+    "LightGBM": "lightgbm",
+}
 
 
 @dataclasses.dataclass(frozen=True)
