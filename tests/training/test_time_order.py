@@ -142,6 +142,7 @@ def test_rows_given_as_valid_stay_unlearned():
     np.testing.assert_array_equal(*scores)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_small_hours_are_learned_and_published(first, tmp_path):
     first.export(tmp_path)
     hours = np.array_split(np.arange(4000), 24)

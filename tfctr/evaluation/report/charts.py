@@ -40,9 +40,10 @@ def _charts(results: Results) -> Iterator[tuple[str, Callable[[Axes], None]]]:
         yield f"Learning curve: {phase['phase']}", partial(_learning, history, phase["epoch"])
     bins = {name: np.array(sums) for name, sums in results["score_bins"].items()}
     tenths = {name: sums.reshape(10, -1).sum(axis=1) for name, sums in bins.items()}
-    yield "ROC", partial(_roc, bins)
-    yield "Calibration", partial(_calibration, tenths)
-    yield "Lift", partial(_lift, tenths)
+    if 0 < bins["clicks"].sum() < bins["weight"].sum():
+        yield "ROC", partial(_roc, bins)
+        yield "Calibration", partial(_calibration, tenths)
+        yield "Lift", partial(_lift, tenths)
     if importance := results["importance"]:
         yield "Field importance", partial(_bars, importance, "rise in log loss when shuffled")
     if pairs := {" × ".join(pair["fields"]): pair["strength"] for pair in results["field_pairs"]}:
