@@ -251,7 +251,7 @@ for line in sys.stdin:
 """
 
 
-def test_kills_never_break_what_is_served(tmp_path):
+def test_twenty_kills_never_break_what_is_served(tmp_path):
     LOG.to_csv(tmp_path / "log.csv", index=False)
     folder, row = tmp_path / "ctr", {"ad": ["a1"], "site_id": [1.0], "x": [0.5]}
     flags = [tmp_path / "log.csv", *QUICK_FLAGS, "--force", "--quiet", "--out", folder]
@@ -276,7 +276,7 @@ def test_kills_never_break_what_is_served(tmp_path):
                     os.kill(child, signal.SIGKILL)
 
             (_, seconds), random, kills = train(1), np.random.default_rng(0), 0
-            while kills < 10:
+            while kills < 20:
                 status, _ = train(2 + kills, kill_later)
                 assert status in (0, signal.SIGKILL)
                 kills += bool(status)
