@@ -47,10 +47,16 @@ def step_rows(job: Job) -> tuple[dict[str, np.ndarray], dict[str, int], np.ndarr
     return ids, dict(zip(names, saved["sizes"].tolist(), strict=True)), saved["labels"][: job.rows]
 
 
+def read_table(path: str, columns: list[str] | None = None) -> pd.DataFrame:
+    if path.endswith(".parquet"):
+        return pd.read_parquet(path, columns=columns)
+    return pd.read_csv(path, usecols=columns)
+
+
 def scored(job: Job, scores: np.ndarray) -> dict[str, float]:
     from sklearn.metrics import log_loss, roc_auc_score
 
-    labels, scores = pd.read_csv(job.test, usecols=["label"])["label"], np.ravel(scores)
+    labels, scores = read_table(job.test, ["label"])["label"], np.ravel(scores)
     return {"auc": roc_auc_score(labels, scores), "log_loss": log_loss(labels, scores)}
 
 
