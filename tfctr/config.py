@@ -13,7 +13,7 @@ import tomli_w
 from tfctr.errors import InputError
 
 ModelName = Literal["deepfm", "fnn", "fm", "lr", "wide-deep", "pnn", "dcnv2", "custom"]
-NumericEncoding = Literal["bucket", "smooth", "value", "dense"]
+NumericEncoding = Literal["cuts", "bucket", "smooth", "value", "dense"]
 Activation = Literal["relu", "tanh", "sigmoid", "gelu", "silu", "elu", "selu"]
 Pretraining = Literal["fm", "fm+rbm", "none"]
 
@@ -24,9 +24,21 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
 Span = Annotated[str, msgspec.Meta(pattern=r"^(?=.*[1-9])\d{1,6}(\.\d+)?[smhdw]$")]
 Names = tuple[str, ...]
+Width = Annotated[int, msgspec.Meta(ge=1, le=512)]
+Layers = Annotated[tuple[Size, ...], msgspec.Meta(min_length=1, max_length=16)]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 RECIPES = importlib.resources.files("tfctr") / "recipes"
+
+
+class Member(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The settings in which one model of a blend differs from the run's."""
+
+    embedding_dim: Width | None = None
+    hidden: Layers | None = None
+    learning_rate: Positive | None = None
+    shrinkage: Amount | None = None
+    l2: Amount | None = None
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -68,19 +80,21 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
 
     model: ModelName = "deepfm"
     pretrain: Pretraining = "fm"
-    embedding_dim: Annotated[int, msgspec.Meta(ge=1, le=512)] | None = None
-    hidden: Annotated[tuple[Size, ...], msgspec.Meta(min_length=1, max_length=16)] | None = None
+    embedding_dim: Width | None = None
+    hidden: Layers | None = None
     activation: Activation = "relu"
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] | None = None
     batch_norm: bool | None = None
     l2: Amount | None = None
     fm_l2: Amount | None = None
+    shrinkage: Amount | None = None
+    members: Annotated[tuple[Member, ...], msgspec.Meta(max_length=16)] | None = None
     init_scale: Positive = 0.01
     bfloat16: bool = True
 
     search: bool = True
     search_rows: Annotated[int, msgspec.Meta(ge=1000)] = 250_000
-    epochs: Count = 30
+    epochs: Count | None = None
     fm_epochs: Count | None = None
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=2**20)] | None = None
     learning_rate: Positive | None = None

@@ -31,7 +31,7 @@ _OF_THE_DAY = ("data", "valid", "test", "format", "encoding", "cache_dir", "tens
 _FIXED_FOR_A_MODEL = (
     *("time", "position", "categorical", "numeric", "text", "multi", "hash", "cross", "rates"),
     *("max_tokens", "numeric_encoding", "buckets", "day_field", "model", "embedding_dim"),
-    *("hidden", "activation", "dropout", "batch_norm", "bfloat16"),
+    *("hidden", "activation", "dropout", "batch_norm", "bfloat16", "shrinkage", "members"),
 )
 
 

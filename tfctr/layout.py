@@ -42,6 +42,11 @@ class Layout:
         return self.scaled_slots + len(self.fields) - len(self.scaled_widths)
 
     @property
+    def widths(self) -> tuple[int, ...]:
+        """Each field's slots."""
+        return self.scaled_widths + (1,) * (len(self.fields) - len(self.scaled_widths))
+
+    @property
     def value_count(self) -> int:
         return self.scaled_slots + len(self.dense)
 
@@ -49,8 +54,7 @@ class Layout:
         """Where a field stands in `ids`."""
         if field not in self.fields:
             raise ValueError(f"There is no field {field!r}. Choose from: {', '.join(self.fields)}.")
-        widths = self.scaled_widths + (1,) * (len(self.fields) - len(self.scaled_widths))
-        position = self.fields.index(field)
+        widths, position = self.widths, self.fields.index(field)
         return slice(sum(widths[:position]), sum(widths[: position + 1]))
 
     def scales_of(self, field: str, inputs: Mapping[str, Any]) -> Any:

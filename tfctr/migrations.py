@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow.parquet as pq
 
 from tfctr.config import Config, read_settings
@@ -15,6 +16,7 @@ from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import Period
 from tfctr.dataset.overview import first_day, summarize_columns
 from tfctr.errors import InputError
+from tfctr.io.arrays import load_arrays
 from tfctr.schema import Column
 
 FORMAT_VERSION = 2
@@ -41,7 +43,7 @@ def read_results(path: Path) -> Document:
     results = msgspec.json.decode(path.read_bytes())
     for column in results["columns"]:
         column["fields"] = column.pop("encoding", column.get("fields"))
-    return results
+    return {"members": []} | results
 
 
 def read_held_out(path: Path) -> Block:
@@ -71,7 +73,33 @@ def _fields_1(document: Document, folder: Path) -> Document:
         field["kind"] = "time" if "part" in field else kind
         field["knots"] = field.get("edges")
         field["vocabulary"] = field["name"] * (field["name"] in document["vocabularies"])
-    return document | {"clock": "", "statistics": [], "borrowed": []}
+    return document | {"clock": "", "borrowed": []} | _rates_1(document, folder)
+
+
+def _rates_1(document: Document, folder: Path) -> Document:
+    """A click rate was a vocabulary, and is a statistic. `arrays` stands in for their file."""
+    fields = {field["name"]: field for field in document["fields"]}
+    stored = load_arrays(folder / "vocabularies.npz")
+    vocabularies, statistics = {}, {}
+    for at, name in enumerate(document["vocabularies"]):
+        own = {part: stored[f"{at}.{part}"] for part in ("keys", "counts", "last_seen", "rows")}
+        if (field := fields[name])["kind"] != "rate":
+            vocabularies[name] = own
+            continue
+        parts = [fields[source] for source in field["sources"]]
+        sources = [part["sources"][0] for part in parts]
+        field |= {"parts": parts, "sources": sources, "statistic": name, "vocabulary": ""}
+        stamps = (own["last_seen"] - document["generation"]) * 86_400.0
+        # Counts never faded, so they are raised by as much as they will.
+        counts = np.stack([own["counts"], stored[f"{at}.clicks"]], axis=1)[:, None]
+        counts = counts * np.exp2(-stamps / 604_800)[:, None, None] * np.array([[0], [1]])
+        keys = (own["keys"] >> 32) * 0x2545F4914F6CDD1D
+        keys += (own["keys"] & 0xFFFFFFFF) * 0x5851F42D4C957F2D
+        statistics[name] = {"keys": keys, "counts": counts, "stamps": stamps, "firsts": stamps}
+        statistics[name] |= {"totals": counts.sum(axis=0), "as_of": np.array(0.0)}
+    each = enumerate([*vocabularies.values(), *statistics.values()])
+    arrays = {f"{at}.{part}": array for at, own in each for part, array in own.items()}
+    return {"vocabularies": [*vocabularies], "statistics": [*statistics], "arrays": arrays}
 
 
 def _facts_1(facts: Document, state: Path) -> Document:

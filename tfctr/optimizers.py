@@ -23,7 +23,11 @@ def unwrapped(optimizer: keras.optimizers.Optimizer) -> Any:
 
 
 class _LazyOptimizer(keras.optimizers.Optimizer):
-    """Routes sparse gradients, with duplicates summed, to a row-wise update."""
+    """Routes sparse gradients, with duplicates summed, to a row-wise update.
+
+    A weight with the attribute `pace` takes steps of that many times the learning rate, and a
+    table with the attribute `l2` has that penalty.
+    """
 
     # Each weight has two slots: one of this name, and its gradients' squares.
     _first_slot: str
@@ -41,6 +45,8 @@ class _LazyOptimizer(keras.optimizers.Optimizer):
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if not self.built:
             super().build(variables)
+            self._paces = tuple(getattr(variable, "pace", 1.0) for variable in variables)
+            self._l2s = tuple(getattr(variable, "l2", 0) or self.l2 for variable in variables)
             names = [self._first_slot, "square"]
             self._firsts, self._squares = self.add_optimizer_variables(variables, names)
 
@@ -51,9 +57,9 @@ class _LazyOptimizer(keras.optimizers.Optimizer):
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        rate = tf.cast(learning_rate, variable.dtype)
-        step = tf.cast(self.iterations + 1, variable.dtype)
         index = self._get_variable_index(variable)
+        rate = tf.cast(learning_rate, variable.dtype) * self._paces[index]
+        step = tf.cast(self.iterations + 1, variable.dtype)
         if isinstance(gradient, tf.IndexedSlices):
             self._update_rows(variable, index, sum_duplicates(gradient), rate, step)
         else:
@@ -118,11 +124,11 @@ class LazyAdam(_LazyOptimizer):
         rows, slope = gradient.indices, gradient.values
         means, squares = self._firsts[index].value, self._squares[index].value
         weights = take(table, rows)
-        if self.l2:
+        if l2 := self._l2s[index]:
             last_steps = self._last_steps[index].value
             now = tf.cast(step, tf.float32)
             # float32 counts exactly up to 2**24 steps; past that, a gap may round to 0.
-            owed = self.l2 * tf.maximum(now - take(last_steps, rows), 1)
+            owed = l2 * tf.maximum(now - take(last_steps, rows), 1)
             slope += tf.reshape(owed, [-1] + [1] * (len(table.shape) - 1)) * weights
             _store(rows, (last_steps, tf.fill(tf.shape(rows), now)))
         mean = self.beta_1 * take(means, rows) + (1 - self.beta_1) * slope

@@ -1,4 +1,4 @@
-"""The plain recipe: a value for every setting that the user left open."""
+"""A value for every setting that the user left open: the plain recipe, or the full one."""
 
 import math
 from collections.abc import Mapping
@@ -6,21 +6,33 @@ from typing import Any
 
 import msgspec
 
-from tfctr.config import Config, Names, NumericEncoding
+from tfctr.config import Config, Member, Names, NumericEncoding
 
 _LEARNING_RATES = {"lr": 0.2, "fm": 0.01}
 _LARGE_LOG = 1_000_000
-_STEPS_PER_EPOCH = 200
 # The penalty is added to the mean loss, so the same prior is a smaller l2 on more rows.
 # A network can scale small embeddings up again, so it takes a far stronger one.
 _L2_TIMES_ROWS = {"lr": 1, "fm": 7, "custom": 0}
 _DEEP_L2_TIMES_ROWS = 700
 _LARGEST_L2 = 0.01
+# Below this click rate, each row says less, and the penalty falls in step.
+_ORDINARY_RATE = 0.1
 # Interactions are often learned only after a plateau, which small logs can afford to wait out.
 _PATIENT_ROWS = 400_000
 _PATIENT_EPOCHS = 4
 _AVERAGED_ROWS = 300_000
-_AVERAGED_EPOCHS = 2
+
+# What the full recipe spends: rows over all epochs, and the steps that they take at least.
+_TRAINED_ROWS, _STEPS = 6_000_000, 1200
+# What a network's first layer reads, if that leaves each field a vector of 8 to 16 numbers.
+_INPUT_WIDTH = 256
+# They differ in what they get wrong. The second suits noisy logs, and the third, whose penalty is
+# fixed, those with strong interactions.
+_MEMBERS: list[dict[str, Any]] = [
+    {"hidden": (64, 64), "learning_rate": 0.01},
+    {"embedding_dim": 8, "hidden": (64,), "learning_rate": 0.001, "shrinkage": 0.35},
+    {"hidden": (64, 64), "learning_rate": 0.005, "shrinkage": 0.0},
+]
 
 
 class Recipe(Config, frozen=True, kw_only=True):
@@ -37,6 +49,9 @@ class Recipe(Config, frozen=True, kw_only=True):
     dropout: float
     batch_norm: bool
     l2: float
+    shrinkage: float = 0.0
+    members: tuple[Member, ...] = ()
+    epochs: int
     batch_size: int
     learning_rate: float
     validations_per_epoch: int
@@ -44,21 +59,36 @@ class Recipe(Config, frozen=True, kw_only=True):
     rate_cut: float
     averaging: float
 
+    def of_members(self) -> list["Recipe"]:
+        """The settings of each model in the blend, or of the only one."""
+        return [self.updated(**msgspec.to_builtins(own)) for own in self.members] or [self]
 
-def recipe_for(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Recipe:
-    """The settings for this many training rows: the user's, then the choices, then plain ones.
 
-    Choices named `..._factor` scale the plain values, so one that was made on a sample suits the
-    whole log.
-    """
-    choices = dict(choices)
-    rate_factor = choices.pop("rate_factor", 1)
-    large = rows >= _LARGE_LOG
+def recipe_for(
+    config: Config,
+    rows: int,
+    choices: Mapping[str, Any] = {},
+    fields: int = 1,
+    click_rate: float = 0.5,
+) -> Recipe:
+    """The settings for such a log: the user's, then the choices, then the recipe's own."""
+    given = config.to_dict()
+    settings = _plain(config, rows, click_rate)
+    if config.search and config.model != "custom":
+        settings |= {"numeric_encoding": "cuts", "buckets": 12}
+        # A penalty that the user gave stands in place of the learned one.
+        if config.shrinkage or not given.keys() & {"l2", "fm_l2", "shrinkage"}:
+            settings |= _full(config, rows, fields, settings["l2"])
+    return msgspec.convert(settings | dict(choices) | given | {"search": False}, Recipe)
+
+
+def _plain(config: Config, rows: int, click_rate: float) -> dict[str, Any]:
+    large, epochs = rows >= _LARGE_LOG, config.epochs or 30
     validations = config.validations_per_epoch or (min(rows // _LARGE_LOG + 1, 8) if large else 4)
     patient_epochs = min(_PATIENT_ROWS / rows, _PATIENT_EPOCHS)
-    averaged_epochs = min(_AVERAGED_ROWS / rows, _AVERAGED_EPOCHS, config.epochs / 10)
-    l2 = min(_L2_TIMES_ROWS.get(config.model, _DEEP_L2_TIMES_ROWS) / rows, _LARGEST_L2)
-    plain = {
+    rarity = min(click_rate, 1 - click_rate, _ORDINARY_RATE) / _ORDINARY_RATE
+    l2_times_rows = _L2_TIMES_ROWS.get(config.model, _DEEP_L2_TIMES_ROWS * rarity)
+    settings = {
         "min_count": 2,
         "numeric_encoding": "bucket",
         "buckets": 16,
@@ -69,19 +99,50 @@ def recipe_for(config: Config, rows: int, choices: Mapping[str, Any] = {}) -> Re
         "hidden": (128, 128),
         "dropout": 0.0,
         "batch_norm": False,
-        "l2": _rounded(l2 * choices.pop("l2_factor", 1)),
-        "batch_size": 2 ** min(max(round(math.log2(rows / _STEPS_PER_EPOCH)), 5), 12),
-        "learning_rate": _rounded(_LEARNING_RATES.get(config.model, 0.001) * rate_factor),
+        "l2": 0.0 if config.shrinkage else _rounded(min(l2_times_rows / rows, _LARGEST_L2)),
+        "epochs": epochs,
+        "batch_size": _batch_size(rows / 200),
+        "learning_rate": _LEARNING_RATES.get(config.model, 0.001),
         "validations_per_epoch": validations,
         "patience": max(round(patient_epochs * validations), 2),
         "rate_cut": 0.5 if large else 1.0,
-        "averaging": 0.0 if large else _rounded(averaged_epochs),
+        "averaging": 0.0 if large else _rounded(min(_AVERAGED_ROWS / rows, 2, epochs / 10)),
+    }
+    if config.model == "fnn" and not config.shrinkage:
+        fm_l2 = _rounded(min(_L2_TIMES_ROWS["fm"] / rows, _LARGEST_L2))
+        settings |= {"fm_learning_rate": _LEARNING_RATES["fm"], "fm_l2": fm_l2}
+    return settings
+
+
+def _full(config: Config, rows: int, fields: int, plain_l2: float) -> dict[str, Any]:
+    epochs = config.epochs or min(max(round(_TRAINED_ROWS / rows), 1), 20)
+    settings: dict[str, Any] = {
+        "embedding_dim": 4 * min(max(round(_INPUT_WIDTH / fields / 4), 2), 4),
+        "l2": 0.0,
+        "shrinkage": 0.3,
+        "epochs": epochs,
+        "batch_size": _batch_size(rows * epochs / _STEPS),
+        "learning_rate": 0.004,
     }
     if config.model == "fnn":
-        plain["fm_learning_rate"] = _LEARNING_RATES["fm"]
-        fm_l2 = _L2_TIMES_ROWS["fm"] * choices.pop("fm_l2_factor", 1) / rows
-        plain["fm_l2"] = _rounded(min(fm_l2, _LARGEST_L2))
-    return msgspec.convert(plain | choices | config.to_dict() | {"search": False}, Recipe)
+        settings |= {"fm_learning_rate": None, "fm_l2": None, "fm_epochs": -(-epochs // 5)}
+    if rows >= _LARGE_LOG:
+        return settings
+    validations = config.validations_per_epoch or 2
+    given = config.to_dict()
+    members = [{k: v for k, v in own.items() if k not in given} for own in _MEMBERS]
+    if members[-1].get("shrinkage") == 0:
+        members[-1]["l2"] = _rounded(0.7 * plain_l2)
+    return settings | {
+        "members": () if config.model == "lr" else members,
+        "validations_per_epoch": validations,
+        "patience": 3 * validations,
+        "averaging": _rounded(min(_AVERAGED_ROWS / rows, 1, epochs / 10)),
+    }
+
+
+def _batch_size(rows: float) -> int:
+    return 2 ** min(max(round(math.log2(rows)), 5), 12)
 
 
 def _rounded(number: float) -> float:

@@ -17,6 +17,7 @@ from tfctr.features import FeatureEncoder
 from tfctr.features.embeddings import embedding_frame
 from tfctr.job import Origin
 from tfctr.locations import local_path
+from tfctr.models.blend import members_of
 from tfctr.recipe import Recipe
 from tfctr.release.folder import ModelFolder
 from tfctr.release.publishing import publish
@@ -41,7 +42,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The contents of metrics.json: `valid`, `test`, `phases`, `search`, `gate` and more."""
+        """The contents of metrics.json: `valid`, `test`, `phases`, `members`, `gate` and more."""
         return self.trained.record.metrics
 
     @property
@@ -64,7 +65,7 @@ class Run:
 
     def embeddings(self, field: str) -> pd.DataFrame:
         """A field's weight `w` and vector `v0`, `v1` …, indexed by value or by bucket."""
-        return embedding_frame(self.trained.features, self.model, field)
+        return embedding_frame(self.trained.features, members_of(self.model)[0], field)
 
     def predict(
         self, data: Any, *, format: str | None = None, encoding: str = "utf-8"

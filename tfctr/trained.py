@@ -22,12 +22,12 @@ Scorer = Callable[[Rows], np.ndarray]
 _SCORING_ROWS = 4096
 
 
-def scorer_of(model: keras.Model) -> Scorer:
-    """A function from encoded rows to logits."""
+def scorer_of(model: keras.Model, **arguments: bool) -> Scorer:
+    """A function from encoded rows to logits, flattened."""
 
     @tf.function(reduce_retracing=True, autograph=False)
     def forward(ids: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(model({"ids": ids, "values": values}, training=False), [-1])
+        return tf.reshape(model({"ids": ids, "values": values}, training=False, **arguments), [-1])
 
     def logits(rows: Rows) -> np.ndarray:
         ids, values = rows.ids, rows.values

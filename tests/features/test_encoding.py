@@ -1,5 +1,6 @@
 """What the encoder makes of columns, and that the served graph makes the same."""
 
+import dataclasses
 from collections import Counter
 from itertools import chain
 from unittest import mock
@@ -26,6 +27,7 @@ from tfctr.features.lists import split_lists
 from tfctr.progress import Progress
 from tfctr.recipe import recipe_for
 from tfctr.schema import Column
+from tfctr.training.preparation import Preparation
 
 
 def encoder_of(columns, **settings):
@@ -140,21 +142,21 @@ def test_click_rates_never_see_a_rows_own_label():
     frame = pd.DataFrame(
         {"u": random.integers(3000, size=9000), "label": random.random(9000) < 0.4}
     )
-    encoder = FeatureEncoder.from_data(frame, categorical=["u"])
-
-    log = read_new_log(Sources(frame, hold_out=False), encoder.config, Progress(False))
-    recipe, inputs = recipe_for(log.config.updated(rates=[["u"]]), 9000), encoder.encode(frame)
-    draft, row = fitting.draft_features(log.inputs, log.sample, recipe), np.arange(9000)
+    config = Config().updated(categorical=["u"], rates=[["u"]], search=False)
+    log = read_new_log(Sources(frame, hold_out=False), config, Progress(False))
+    recipe, row = recipe_for(config, 9000), np.arange(9000)
 
     def rate_rows(clicks):
         labels = Labels(clicks, np.ones(9000, "f4"), folds=row % 10, sources=row)
-        store = RowStore([Rows(**inputs, labels=labels)], seed=0)
-        rows = joined(list(fitting.fit_derived(encoder.features, draft, store, recipe)[1]))
-        return rows.ids[np.argsort(rows.labels.sources), -1]
+        block = log.sample.with_labels(labels)
+        own = dataclasses.replace(log, train=lambda: iter([block]))
+        rows = joined(list(Preparation(own, recipe, Progress(False)).fitted().train))
+        rows = rows.take(np.argsort(rows.labels.sources))
+        return rows.ids[:, 0] * 100 + rows.values[:, 1].round(1)
 
     labels = frame["label"].to_numpy(np.float32)
     # Two labels trade places, so that the log's click rate stays.
-    swapped = [np.argmax(labels), np.argmin(labels)]
+    swapped = [10 * find(labels[5::10]) + 5 for find in (np.argmax, np.argmin)]
     changed = labels.copy()
     changed[swapped] = 1 - changed[swapped]
     before, after = rate_rows(labels), rate_rows(changed)

@@ -52,7 +52,7 @@ def training_rows(log):
         Progress(False),
     )
     read = read_new_log(Sources(log), config, quiet)
-    encoded = Preparation(read, quiet).fitted(recipe_for(read.config, read.train_rows))
+    encoded = Preparation(read, recipe_for(read.config, read.train_rows), quiet).fitted()
     rows = joined([*encoded.train, encoded.valid])
     return rows.take(np.argsort(rows.labels.times))
 
@@ -93,7 +93,8 @@ def test_one_warm_start_over_two_days_leaves_the_statistics_of_two(first):
     assert set(ours) == {"ad_id", "user_id"}
     for name, counts in ours.items():
         assert set(counts.keys) == set(theirs[name].keys)
-        np.testing.assert_array_equal(counts.codes(counts.keys), theirs[name].codes(counts.keys))
+        pack = once.trained.features.figure(name).pack
+        np.testing.assert_array_equal(*(c.codes(counts.keys, pack) for c in (counts, theirs[name])))
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

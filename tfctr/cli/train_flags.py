@@ -75,8 +75,8 @@ def _add_columns(add: Callable[..., Any]) -> None:
 def _add_model(add: Callable[..., Any]) -> None:
     add("--model", choices=MODEL_NAMES, help="(default: deepfm)")
     add("--pretrain", choices=get_args(Pretraining), help="how an FNN starts (default: fm)")
-    add("--embedding-dim", type=int, metavar="K", help="(default: 8)")
-    add("--hidden", type=_widths, metavar="N,N", help="the hidden layers (default: 128,128)")
+    add("--embedding-dim", type=int, metavar="K", help="the length of each id's vector")
+    add("--hidden", type=_widths, metavar="N,N", help="the hidden layers")
     add("--activation", choices=get_args(Activation), help="(default: relu)")
     add("--dropout", type=float, metavar="RATE")
     add("--batch-norm", action=argparse.BooleanOptionalAction)
@@ -84,8 +84,13 @@ def _add_model(add: Callable[..., Any]) -> None:
 
 
 def _add_training(add: Callable[..., Any]) -> None:
-    add("--no-search", dest="search", action="store_false", help="train the plain model once")
-    add("--epochs", type=int, metavar="N", help="at most this many (default: 30)")
+    add(
+        "--no-search",
+        dest="search",
+        action="store_false",
+        help="train one plain model, not a blend",
+    )
+    add("--epochs", type=int, metavar="N", help="at most this many")
     add("--fm-epochs", type=int, metavar="N", help="likewise for an FNN's first phase")
     add("--patience", type=int, metavar="N", help="stop after N validations without gain")
     add("--batch-size", type=int, metavar="ROWS")

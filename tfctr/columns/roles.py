@@ -41,6 +41,14 @@ def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:
     return band_effect < _SIGNIFICANT and _is_jagged(counts)
 
 
+def may_be_either(column: Column, numbers: np.ndarray) -> bool:
+    """Whether whole numbers that `holds_ids` has judged could as well be the other kind."""
+    counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)[1]
+    if len(counts) <= _FEW_VALUES or is_named_as_id(column.name):
+        return False
+    return column.kind == "categorical" or bool(_is_jagged(counts))
+
+
 def _neighbours(counts: np.ndarray, band: np.ndarray) -> np.ndarray:
     """Groups of a few adjacent values, within which a quantity's click rate is nearly level."""
     size = max(2, len(counts) // 200)

@@ -16,10 +16,10 @@ from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import ColumnSummary, History, Period
 from tfctr.dataset.intake import Intake
 from tfctr.dataset.overview import summarize_columns
-from tfctr.dataset.partition import FOLDS, Partition
+from tfctr.dataset.partition import Partition
 from tfctr.dataset.screening import judge_columns, refuse_giveaways
 from tfctr.dataset.spool import Spool
-from tfctr.dataset.timeline import Timeline
+from tfctr.dataset.timeline import FOLDS, Timeline
 from tfctr.errors import InputError
 from tfctr.io import Log, open_log
 from tfctr.progress import Progress

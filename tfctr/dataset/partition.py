@@ -14,10 +14,9 @@ from tfctr.dataset.overview import period_of, take_overview
 from tfctr.dataset.repeats import find_repeats
 from tfctr.dataset.rows import FEWEST_CLICKS
 from tfctr.dataset.spool import Spool
-from tfctr.dataset.timeline import Timeline
+from tfctr.dataset.timeline import FOLDS, Timeline
 from tfctr.schema import Column
 
-FOLDS = 10
 ENDS_LOW = "ends low"
 
 
@@ -99,7 +98,7 @@ class Partition:
         return Timeline.of(self._times[self._usable], *bounds, self._config.refresh_seconds)
 
     def labels_for(self, side: Literal["training", "held_out"]) -> dict[str, np.ndarray]:
-        """For `Spool.blocks`. A row's click rates count the clicks of the other `folds` only."""
+        """For `Spool.blocks`. A row's click rates count only the clicks of earlier `folds`."""
         weights = {"weights": self._weights[side]} if self._weights else {}
         times = {} if self._times is None else {"times": self._times}
         return {"folds": (self._repeats.lots % FOLDS).astype(np.uint8), **weights, **times}
@@ -128,7 +127,7 @@ class Partition:
 
     def _hold_out(self, times: np.ndarray | None, name: str) -> None:
         usable, labels, lots = self._usable, self.spool.clicked, self._repeats.lots
-        size = split.validation_size(int(usable.sum()), self._config)
+        size = split.validation_size(labels[usable], self._config)
         self.how = "drawn at random"
         if times is not None:
             latest = split.latest_rows(usable, lots, times, size)

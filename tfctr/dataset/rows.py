@@ -50,7 +50,7 @@ class Labels(_Aligned):
         clicks: float32 0 or 1.
         groups: A hash of the column that grouped AUC is taken within.
         positions: The slot in which the ad was shown, as a number from 0.
-        folds: The part of the log whose clicks the row's click rates must not count.
+        folds: A random part of the log. The row's click rates count only those before it.
         times: Seconds since 1970.
         sources: The number of the row's file.
     """

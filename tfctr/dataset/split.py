@@ -9,12 +9,17 @@ from tfctr.significance import count_surprise
 
 DAY = 86_400
 _CUTS = 200
+# Where clicks are few, more of the log validates.
+_WANTED_CLICKS, _LARGEST_SHARE = 120, 0.25
 # In standard errors. The best of many cuts is judged, so chance reaches far.
 _SURPRISING = 4.5
 
 
-def validation_size(rows: int, config: Config) -> int:
-    return max(min(round(rows * config.validation_share), config.validation_rows), 2)
+def validation_size(clicked: np.ndarray, config: Config) -> int:
+    share, rarer = config.validation_share, min(clicked.sum(), (~clicked).sum())
+    if config.search:
+        share = max(share, min(_WANTED_CLICKS / rarer, _LARGEST_SHARE))
+    return max(min(round(len(clicked) * share), config.validation_rows), 2)
 
 
 def random_rows(among: np.ndarray, lots: np.ndarray, kinds: np.ndarray, size: int) -> np.ndarray:

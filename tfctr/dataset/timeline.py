@@ -4,7 +4,27 @@ import dataclasses
 
 import numpy as np
 
+from tfctr.dataset.rows import Labels
+
 _MOST_PERIODS = 10_000
+FOLDS = 24
+
+
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """Stands in for a timeline where rows have no order: random parts, all at the time `end`."""
+
+    end: float
+
+    @property
+    def start(self) -> float:
+        return self.end
+
+    def placed(self, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(labels.folds), np.full(len(labels), self.end)
+
+    def begin(self, ages: int) -> float:
+        return self.end
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +47,10 @@ class Timeline:
         if 0 < self.end - self.start < 1.5 * self.length:
             return dataclasses.replace(self, length=self.length / 2).with_a_past()
         return self
+
+    def placed(self, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' `ages`, and their times."""
+        return self.ages(labels.times), self.clipped(labels.times)
 
     def clipped(self, times: np.ndarray | None) -> np.ndarray:
         """Rows without a time come first."""

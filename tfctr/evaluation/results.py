@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from tfctr import schema
+from tfctr.config import Member
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.rows import Rows
@@ -13,6 +14,7 @@ from tfctr.dataset.seen import SeenRows
 from tfctr.evaluation import importance
 from tfctr.evaluation.measuring import evaluate
 from tfctr.features.census import hashes_of
+from tfctr.models.blend import Blend, members_of
 from tfctr.record import Record
 from tfctr.trained import TrainedModel
 
@@ -47,11 +49,13 @@ def measure_run(
         "train_rows": log.train_rows,
         "split": log.split,
         "notes": notes,
-        "search": [],
+        "members": _describe_members(trained),
         "columns": _describe_columns(trained),
         "left_out": log.inputs.left_out,
         "importance": importance.field_importance(trained, valid),
-        "field_pairs": importance.field_pairs(first_model, trained.features.layout, valid),
+        "field_pairs": importance.field_pairs(
+            members_of(first_model)[0], trained.features.layout, valid
+        ),
         "score_bins": importance.score_bins(labels, scores),
     }
 
@@ -61,6 +65,16 @@ def _trained_share(rows: Block, digests: list[str], seen: SeenRows, record: Reco
     if set(digests) & set(lineage.consumed) or seen.tells_rows_apart(lineage.chance):
         return seen.share_held(hashes_of(rows, record.inputs.columns), lineage.chance)
     return 0.0
+
+
+def _describe_members(trained: TrainedModel) -> list[dict[str, Any]]:
+    if not isinstance(trained.model, Blend):
+        return []
+    shares, names = trained.model.shares.numpy().ravel().tolist(), Member.__struct_fields__
+    return [
+        {"share": share} | {name: getattr(own, name) for name in names}
+        for share, own in zip(shares, trained.record.recipe.of_members(), strict=True)
+    ]
 
 
 def _describe_columns(trained: TrainedModel) -> list[dict[str, Any]]:

@@ -2,21 +2,40 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfctr.dataset.counting import largest
-from tfctr.metrics import logit
+from tfctr.metrics import logit, sigmoid
 
 # An hour for what is in the news, a week for what lasts.
 HALF_LIVES = (3600.0, 604_800.0)
 MAX_KEYS = 2_000_000
 UNKNOWN = -1
-SHOWN_BUCKETS, LIFT_STEPS = 16, 256
-# Where each figure lies in a key's code, which is all that a served model knows of it.
-SHOWN_BITS, LIFT_BITS, FIRST_MINUTE_BIT = (0, 4), (8, 20), 32
-_PRIOR_CLICKS = 2.0
+_COUNT_EDGES = np.array([1, 3, 10, 50])
+_LIFT_EDGES = np.array([-3, -2, -1.4, -0.9, -0.5, -0.2, 0, 0.2, 0.5, 0.9, 1.4, 2, 3])
+RATE_BUCKETS = 1 + (len(_COUNT_EDGES) + 1) * (len(_LIFT_EDGES) + 1)
+
+
+class Known(NamedTuple):
+    """Some keys' counts (keys, half-lives) and first times, and all rows' click rate."""
+
+    shown: np.ndarray
+    clicked: np.ndarray
+    firsts: np.ndarray
+    usual: np.ndarray
+
+
+def rate_buckets(counts: np.ndarray, clicks: np.ndarray, center: float) -> np.ndarray:
+    """0 for a key never seen; otherwise by how often it was seen, and how often clicked."""
+    prior = sigmoid(np.array(center))
+    strength = 2 / min(2 * prior, 1)
+    lift = logit((clicks + strength * prior) / (counts + strength)) - center
+    row = np.searchsorted(_COUNT_EDGES, counts) * (len(_LIFT_EDGES) + 1)
+    return np.where(counts > 0, 1 + row + np.searchsorted(_LIFT_EDGES, lift), 0).astype(np.uint8)
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,6 +75,12 @@ class FadingCounts:
             self.as_of.copy(),
         )
 
+    def dated(self, time: float) -> "FadingCounts":
+        """Counts from logs without a time stand at 0. They are moved to this time."""
+        if self.as_of != 0:
+            return self
+        return dataclasses.replace(self, stamps=self.stamps + time, as_of=np.array(time))
+
     def recent(self, seconds: float) -> "FadingCounts":
         """Without the keys that have not come for so long, nor the rarest if they are too many."""
         kept = np.flatnonzero(self.stamps > self.as_of - seconds)
@@ -86,7 +111,9 @@ class FadingCounts:
         self.stamps[places] = now
         self.firsts[places] = np.minimum(self.firsts[places], firsts[known])
 
-    def codes(self, keys: np.ndarray, time: float = -np.inf) -> np.ndarray:
+    def codes(
+        self, keys: np.ndarray, pack: Callable[[Known], np.ndarray], time: float = -np.inf
+    ) -> np.ndarray:
         """What a model published at this time, or else now, would know of these keys."""
         rows, distinct = pd.factorize(keys)
         places, time = self._index.get_indexer(distinct), max(time, float(self.as_of))
@@ -94,20 +121,10 @@ class FadingCounts:
         known[known] = np.isfinite(self.firsts[places[known]])
         codes = np.full(len(distinct), UNKNOWN, np.int64)
         if known.any():
-            codes[known] = self._packed(places[known], time)
+            shown, clicked = np.moveaxis(self._faded(places[known], time), 2, 0)
+            usual = (self.totals[:, 1] + 0.5) / (self.totals[:, 0] + 1)
+            codes[known] = pack(Known(shown, clicked, self.firsts[places[known]], usual))
         return codes[rows]
-
-    def _packed(self, places: np.ndarray, time: float) -> np.ndarray:
-        shown, clicked = np.moveaxis(self._faded(places, time), 2, 0)
-        usual = (self.totals[:, 1] + 0.5) / (self.totals[:, 0] + 1)
-        strength = _PRIOR_CLICKS / np.minimum(usual, 1 - usual)
-        lifts = logit((clicked + strength * usual) / (shown + strength)) - logit(usual)
-        lifts = np.round(lifts.clip(-7, 7) * LIFT_STEPS).astype(np.int64) & 0xFFF
-        # Each bucket is four times the last, from a sixteenth of an impression.
-        buckets = (np.log2(shown + 1e-9) // 2 + 3).clip(1, SHOWN_BUCKETS - 1).astype(np.int64)
-        minutes = (self.firsts[places] // 60).clip(0, 2**31 - 1).astype(np.int64)
-        figures = (buckets << np.array(SHOWN_BITS)) | (lifts << np.array(LIFT_BITS))
-        return figures.sum(axis=1) | minutes << FIRST_MINUTE_BIT
 
     def _faded(self, places: np.ndarray, time: float | np.ndarray) -> np.ndarray:
         return self.counts[places] * _fading(time - self.stamps[places])

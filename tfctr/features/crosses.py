@@ -1,6 +1,6 @@
 """Crosses: a row of the table for each pair of two fields' values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -16,18 +16,18 @@ if TYPE_CHECKING:
     from tfctr.features.graph import Request
 
 
-class PairOfFields(Field, frozen=True, kw_only=True):
-    """Keyed by the table rows of its first and its last source, which may be the same."""
+class CrossField(Field, frozen=True, kw_only=True, tag="cross"):
+    """Keyed by the table rows of its two sources."""
 
     is_derived: ClassVar[bool] = True
 
     @classmethod
-    def each(cls, wanted: Iterable[Sequence[str]], form: str, draft: Draft) -> Iterator[Self]:
+    def fit(cls, draft: Draft) -> Iterator[Self]:
         joinable = [field.name for field in draft.fields if field.is_joinable]
         for sources in dict.fromkeys(
-            tuple(find_field(n, joinable) for n in names) for names in wanted
+            tuple(find_field(n, joinable) for n in names) for names in draft.recipe.cross
         ):
-            name = draft.unused_name(form.format(":".join(sources)))
+            name = draft.unused_name(":".join(sources))
             yield cls(name=name, sources=sources, vocabulary=name)
 
     @classmethod
@@ -35,45 +35,23 @@ class PairOfFields(Field, frozen=True, kw_only=True):
         first, last = (request.rows_of([f.sources[end] for f in fields]) for end in (0, -1))
         return request.look_up(pair_keys(first, last), fields), None
 
-    def keys_of(self, features: "Features", rows: Rows) -> np.ndarray:
-        return joint_keys(*(features.ids_of(self.sources[end], rows) for end in (0, -1)))
-
     def lookup_keys(self, keys: np.ndarray) -> np.ndarray:
         return pair_keys(*_unpacked(keys)).numpy()
 
-    def follow(self, vocabulary: Vocabulary, allocator: RowAllocator) -> Vocabulary:
-        return vocabulary.where(~self._orphaned(vocabulary, allocator))
-
-    def _orphaned(self, vocabulary: Vocabulary, allocator: RowAllocator) -> np.ndarray:
-        """The pairs of evicted ids, whose rows may be other ids' by now."""
-        return np.logical_or(*np.isin(_unpacked(vocabulary.keys), allocator.freed))
-
-
-class CrossField(PairOfFields, frozen=True, kw_only=True, tag="cross"):
-    @classmethod
-    def fit(cls, draft: Draft) -> Iterator[Self]:
-        return cls.each(draft.recipe.cross, "{}", draft)
-
     def wanted_keys(self, features: "Features", rows: Rows) -> np.ndarray:
-        keys = self.keys_of(features, rows)
+        first, last = (features.ids_of(self.sources[end], rows) for end in (0, -1))
+        keys = first.astype(np.int64) << 32 | last
         # A pair with a rare id gets no row, as it would lose that when the id is admitted.
         for source in map(features.field, self.sources):
             if source.vocabulary:
                 keys[source.unseen(features.ids_of(source.name, rows))] = -1
         return keys[keys >= 0]
 
-    def with_overflow(self, rows: int) -> Self:
-        # A pair's key changes as its ids are admitted, and so would its hashed row.
-        return self
-
     def follow(self, vocabulary: Vocabulary, allocator: RowAllocator) -> Vocabulary:
-        orphaned = self._orphaned(vocabulary, allocator)
+        """Drops the pairs of evicted ids, whose rows may be other ids' by now."""
+        orphaned = np.logical_or(*np.isin(_unpacked(vocabulary.keys), allocator.freed))
         allocator.release(vocabulary.where(orphaned).admitted().rows)
         return vocabulary.where(~orphaned)
-
-
-def joint_keys(first_rows: np.ndarray, last_rows: np.ndarray) -> np.ndarray:
-    return first_rows.astype(np.int64) << 32 | last_rows
 
 
 def _unpacked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +59,8 @@ def _unpacked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def find_field(name: str, fields: Sequence[str]) -> str:
-    matches = [f for f in fields if f == name] or [f for f in fields if f.lower() == name.lower()]
+    spellings = name.lower(), f"{name.lower()}.cuts"
+    matches = [f for f in fields if f == name] or [f for f in fields if f.lower() in spellings]
     if not matches:
         raise InputError(
             f"Can't cross {name!r}: only ids and bucketed numbers can be crossed. "

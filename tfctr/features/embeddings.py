@@ -9,6 +9,7 @@ import pandas as pd
 from tfctr.errors import InputError
 from tfctr.features.field import Field
 from tfctr.features.fitted import Features
+from tfctr.layers.bayesian import BayesianEmbedding
 from tfctr.layers.tables import id_tables
 
 
@@ -30,6 +31,8 @@ def embedding_frame(features: Features, model: keras.Model, name: str) -> pd.Dat
             for table, shift in tables
         ]
     )
+    if isinstance(table := getattr(model, "embedding", None), BayesianEmbedding):
+        numbers *= table.spreads().numpy()[features.layout.fields.index(name)]
     columns = [] if own is None else ["w"]
     columns += [f"v{position}" for position in range(numbers.shape[1] - len(columns))]
     return pd.DataFrame(numbers, pd.Index(labels, name=name), columns)

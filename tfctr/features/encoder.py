@@ -14,7 +14,7 @@ from tfctr.dataset.overview import period_of
 from tfctr.dataset.rows import NO_LABELS, Rows, joined
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
-from tfctr.dataset.timeline import Timeline
+from tfctr.dataset.timeline import FOLDS, Folds, Timeline
 from tfctr.errors import InputError
 from tfctr.features import fitting
 from tfctr.features.census import hashes_of, take_census
@@ -54,16 +54,16 @@ class FeatureEncoder:
         """Fits to all rows of a table or of files. It takes `tfctr.fit`'s column settings."""
         config = Config().updated(**settings)
         if config.rates:
-            raise InputError("Click-rate fields need out-of-fold rows. Train with tfctr.fit.")
+            raise InputError("Click-rate fields need rows to be held out. Train with tfctr.fit.")
         log = read_new_log(Sources(data, hold_out=False), config, Progress(verbose=False))
-        recipe = recipe_for(log.config, log.train_rows)
+        recipe = recipe_for(log.config.updated(search=False), log.train_rows)
         draft = fitting.draft_features(log.inputs, log.sample, recipe)
         census = take_census(log.train(), log.train_rows, draft, recipe)
         features = fitting.fit_columns(draft, census, recipe)
         store = RowStore(
             fitting.encode_and_name(features, log.train()), config.seed, config.cache_dir
         )
-        return cls(fitting.fit_derived(features, draft, store, recipe)[0], log.config)
+        return cls(fitting.fit_derived(features, store, features.allocator(), recipe), log.config)
 
     @property
     def layout(self) -> Layout:
@@ -116,7 +116,7 @@ class FeatureEncoder:
         log = open_labelled(data, self.config, names)
         if labelled:
             names += filter(None, [self.config.label, self.config.weight])
-        parts, learned, times = [], [], []
+        parts, hashes, times = [], [], []
         for batch in log.batches(names):
             block = Block.of(
                 batch, self.columns, read_labels(batch, self.config) if labelled else NO_LABELS
@@ -124,34 +124,32 @@ class FeatureEncoder:
             parts.append(self.features.encode(block))
             clock = self.features.clock
             times.append(block.numbers(clock) if clock else np.full(len(block), np.nan))
-            if labelled and self._knows_labels and self._seen:
-                learned.append(self._seen.holds(hashes_of(block, self.columns)))
+            if labelled and self.features.statistics:
+                hashes.append(hashes_of(block, self.columns))
         if not parts:
             raise InputError(f"{log.name} has no rows to encode.")
         rows = joined(parts)
-        if self.features.statistics and learned and np.concatenate(learned).mean() > 0.5:
-            return self._replayed(rows.but(labels=rows.labels.but(times=np.concatenate(times))))
-        if learned and len(own := np.flatnonzero(np.concatenate(learned))):
-            rows = rows.but(ids=rows.ids.copy())
-            for field in self.features.derived:
-                ids = field.without_own_labels(self.features, rows.take(own))
-                self.features.ids_of(field.name, rows)[own] = ids
-        return rows
-
-    @property
-    def _knows_labels(self) -> bool:
-        return bool(self.features.derived or self.features.statistics)
+        if not (hashes and self._seen):
+            return rows
+        is_learned = self._seen.holds(np.concatenate(hashes))
+        if is_learned.mean() < self._seen.mistaken_share + 0.01:
+            return rows
+        folds = (np.concatenate(hashes) >> np.uint64(32)) % FOLDS
+        labels = rows.labels.but(times=np.concatenate(times), folds=folds.astype(np.uint8))
+        replayed = self._replayed(rows.but(labels=labels))
+        ids, values = (
+            np.where(is_learned[:, None], replayed.inputs[n], rows.inputs[n]) for n in rows.inputs
+        )
+        return rows.but(ids=ids, values=values)
 
     def _replayed(self, rows: Rows) -> Rows:
         """Each row with the past that these rows give it. The statistics hold its future too."""
-        period = period_of(rows.labels, [])
-        if period.start is None or period.end is None:
-            raise InputError("This encoder's click rates need each row's time. Use tfctr.fit.")
-        timeline = Timeline.of(
-            np.asarray(rows.labels.times), period.start, period.end, self.config.refresh_seconds
-        )
+        period, order = period_of(rows.labels, []), Folds(0.0)
+        if period.start is not None and period.end is not None and not self.config.day_field:
+            times, length = np.asarray(rows.labels.times), self.config.refresh_seconds
+            order = Timeline.of(times, period.start, period.end, length).with_a_past()  # type: ignore[assignment]
         blank = dataclasses.replace(self.features, statistics={})
-        replay = Replay(blank, [], rows, timeline.with_a_past(), recipe_for(self.config, len(rows)))
+        replay = Replay(blank, [], rows, order, recipe_for(self.config, len(rows)))
         list(replay.blocks())
         return replay.latest or rows
 
@@ -163,7 +161,7 @@ class FeatureEncoder:
                 raise InputError(f"Saving would overwrite {path / name}. Name another folder.")
         self.features.save(path)
         (path / "config.toml").write_text(self.config.to_toml(), encoding="utf-8")
-        if self._seen and self._knows_labels:
+        if self._seen and self.features.statistics:
             self._seen.save(path)
 
     @classmethod

@@ -1,18 +1,20 @@
 """What every kind of field does. Nothing outside a kind's own file asks which kind a field is."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
 import tensorflow as tf
 
+from tfctr.columns import roles
+from tfctr.columns.inference import declared_kinds
 from tfctr.dataset.blocks import Block, Values
 from tfctr.dataset.clicklog import Inputs
 from tfctr.dataset.counting import Counts
 from tfctr.dataset.rows import Rows
-from tfctr.dataset.rowstore import RowStore
+from tfctr.features.clicks import Known
 from tfctr.features.vocabulary import RowAllocator, Vocabulary
 from tfctr.recipe import Recipe
 from tfctr.schema import Column
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 
 # Table rows and the numbers that go with them, each (N, slots) or None.
 Encoded = tuple[tf.Tensor | None, tf.Tensor | None]
-Rewrite = Callable[[Rows], np.ndarray]
 
 
 @dataclasses.dataclass
@@ -45,6 +46,16 @@ class Draft:
     def columns_of(self, *kinds: str) -> list[Column]:
         """By name, so that the order of a log's columns changes nothing."""
         return sorted((c for c in self.columns if c.kind in kinds), key=lambda c: c.name)
+
+    def read_both_ways(self, kind: str) -> list[Column]:
+        """The columns of this kind whose whole numbers may be ids as well as quantities."""
+        declared = declared_kinds(self.recipe)
+        return [
+            column
+            for column in self.columns_of(kind) * (self.recipe.numeric_encoding == "cuts")
+            if column.dtype == "float64" and column.whole and column.name not in declared
+            if roles.may_be_either(column, self.sample.numbers(column.name))
+        ]
 
     def unused_name(self, name: str) -> str:
         while name in {other.name for other in (*self.columns, *self.fields)}:  # type: ignore[attr-defined]
@@ -114,6 +125,10 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         """For a joinable field or a statistic: int64 (N,), the same whatever the table holds."""
         raise NotImplementedError
 
+    def pack(self, known: Known) -> np.ndarray:
+        """For figures of statistics: each key's code, a non-negative int64."""
+        raise NotImplementedError
+
     @classmethod
     def of_codes(cls, fields: Sequence[Self], codes: tf.Tensor, times: tf.Tensor) -> Encoded:
         """For figures of statistics: `encode`, given the keys' codes (N, fields) and the times."""
@@ -135,15 +150,6 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         """Fitted to the `extent` of its tallies."""
         return self
 
-    def with_overflow(self, rows: int) -> Self:
-        """With this many rows for the frequent ids that the vocabulary has no room for."""
-        return self.but(rows=rows)
-
-    @property
-    def shared_rows(self) -> int:
-        """Over how many rows of its block the ids without one of their own are hashed."""
-        return self.rows
-
     def lookup_keys(self, keys: np.ndarray) -> np.ndarray:
         """The graph's keys for its vocabulary's."""
         return keys
@@ -156,24 +162,12 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         """Which of its slots hold an id without a row of its own."""
         return (ids >= self.first_row) & (ids < self.first_row + self.rows)
 
-    def follow(self, vocabulary: Vocabulary, allocator: RowAllocator) -> Vocabulary:
-        """Its vocabulary at a warm start, after the ids before it gave back `allocator.freed`."""
-        return vocabulary
-
     # Derived kinds override what follows.
 
-    def wanted_keys(self, features: "Features", rows: Rows) -> np.ndarray | None:
+    def wanted_keys(self, features: "Features", rows: Rows) -> np.ndarray:
         """The keys in these training rows that may get a row of their own."""
-        return None
+        raise NotImplementedError
 
-    def learn(self, features: "Features", store: RowStore, recipe: Recipe) -> Rewrite | None:
-        """Takes in the training rows' labels. Returns what gives those rows its ids without."""
-        return None
-
-    def without_labels(self, vocabulary: Vocabulary) -> Vocabulary:
-        """Its vocabulary, less whatever `learn` has put there."""
-        return vocabulary
-
-    def without_own_labels(self, features: "Features", rows: Rows) -> np.ndarray:
-        """Its ids for rows that it has learned from, as if it hadn't."""
-        return features.ids_of(self.name, rows)
+    def follow(self, vocabulary: Vocabulary, allocator: RowAllocator) -> Vocabulary:
+        """Its vocabulary at a warm start, after evicted ids gave back `allocator.freed`."""
+        raise NotImplementedError

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfctr import migrations
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.rows import Rows
-from tfctr.features import crosses, ids, lists, matches, numbers, past, rates, times
+from tfctr.features import crosses, ids, lists, matches, numbers, past, times
 from tfctr.features.clicks import FadingCounts
 from tfctr.features.field import Field
 from tfctr.features.graph import Request, lookup_table
@@ -25,16 +25,16 @@ from tfctr.features.keys import as_tensor
 from tfctr.features.vocabulary import RowAllocator, Vocabulary
 from tfctr.io.arrays import load_arrays, save_arrays
 from tfctr.io.prefetch import map_ahead
-from tfctr.layers.embedding import Inputs
+from tfctr.layers.reads import Inputs
 from tfctr.layout import Layout
 from tfctr.schema import Column
 
 # In the order of a model's inputs: scaled fields, other fields, derived ones, dense numbers.
 KINDS: list[type[Field]] = [
-    *(lists.ListField, numbers.SmoothField, numbers.ValueField, past.LiftField),
+    *(lists.ListField, numbers.SmoothField, numbers.ValueField, past.RateField),
     *(ids.IdField, numbers.BucketField, times.TimeField, times.ElapsedField),
-    *(matches.MatchField, past.ShownField, past.AgeField),
-    *(crosses.CrossField, rates.RateField),
+    *(matches.MatchField, past.AgeField),
+    *(crosses.CrossField, past.BucketedRateField),
     numbers.DenseField,
 ]
 _NO_NAMES = pa.schema({"row": pa.int32(), "value": pa.string()}).empty_table()
@@ -88,6 +88,10 @@ class Features:
     def statistic_names(self) -> list[str]:
         return list(dict.fromkeys(field.statistic for field in self.fields if field.statistic))
 
+    def figure(self, statistic: str) -> Field:
+        """One of the fields that read this statistic."""
+        return next(field for field in self.fields if field.statistic == statistic)
+
     def set_statistics(self, statistics: dict[str, FadingCounts]) -> None:
         self.statistics = statistics
         vars(self).pop("table", None)
@@ -114,11 +118,14 @@ class Features:
         """A model's inputs. See `Request` for the arguments."""
         return Request(self, values, codes).encode(self.fields)
 
-    def encode(self, block: Block) -> Rows:
+    def request(self, block: Block) -> Request:
         values = {column.name: as_tensor(block.values[column.name]) for column in self.columns}
         codes = np.stack([block.codes[name] for name in values], dtype=np.int32, casting="unsafe")
+        return Request(self, values, tf.constant(codes))
+
+    def encode(self, block: Block) -> Rows:
         with tf.device("CPU"):
-            request = Request(self, values, tf.constant(codes))
+            request = self.request(block)
             inputs = request.encode(self.fields)
         keys = np.asarray(request.past()[0]) if self.statistic_names else None
         return Rows(np.asarray(inputs["ids"]), np.asarray(inputs["values"]), block.labels, keys)
@@ -129,10 +136,12 @@ class Features:
         return map_ahead(lambda block: (block, self.encode(block)), blocks)
 
     def with_derived(self, rows: Rows) -> Rows:
-        """Rows that end in the derived fields' ids, given the others'."""
-        known = tf.constant(rows.ids[:, : sum(field.slots for field in self.of_columns)])
+        """The rows with the derived fields' ids made anew from the others'."""
+        ids, first = rows.ids.copy(), self.layout.slots_of(self.derived[0].name).start
         request = Request(self, {}, tf.zeros([0, len(rows)], tf.int32))
-        return rows.but(ids=np.array(request.encode(self.derived, known)["ids"]))
+        made = request.encode(self.derived, tf.constant(ids[:, :first]))["ids"]
+        ids[:, : made.shape[1]] = made
+        return rows.but(ids=ids)
 
     def unseen(self, block: Block, rows: Rows) -> dict[str, np.ndarray]:
         """For each column with a vocabulary, which rows hold an id that has no row of its own."""
@@ -175,7 +184,7 @@ class Features:
     @classmethod
     def load(cls, folder: Path) -> "Features":
         saved = migrations.read(folder / "fields.json")
-        arrays = load_arrays(folder / "vocabularies.npz")
+        arrays = saved.get("arrays") or load_arrays(folder / "vocabularies.npz")
         any_kind = functools.reduce(operator.or_, KINDS)
         places = itertools.count()
 

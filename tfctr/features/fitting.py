@@ -1,6 +1,6 @@
 """Fits features to training rows, or lets fitted ones follow a new day's ids.
 
-The columns' own fields come first. The derived ones are then fitted to the encoded rows.
+The columns' own fields come first. The derived ones' vocabularies are then fitted to encoded rows.
 """
 
 import dataclasses
@@ -44,7 +44,7 @@ def draft_features(inputs: Inputs, sample: Block, recipe: Recipe) -> Features:
 def fit_columns(
     draft: Features, census: Census, recipe: Recipe, allocator: RowAllocator | None = None
 ) -> Features:
-    fields = [field.sized(census.extents.get(field.name, ())) for field in draft.of_columns]  # type: ignore[arg-type]
+    fields = [field.sized(census.extents.get(field.name, ())) for field in draft.fields]  # type: ignore[arg-type]
     return _admit(
         dataclasses.replace(draft, fields=[]),
         fields,
@@ -57,91 +57,28 @@ def fit_columns(
 def follow_columns(
     earlier: Features, days: int, census: Census, allocator: RowAllocator, recipe: Recipe
 ) -> Features:
-    """The columns' own fields so many days on: stale ids leave and new ones enter."""
-    fields = earlier.of_columns
-    kept = dataclasses.replace(
-        earlier,
-        fields=fields,
-        vocabularies=_followed(fields, earlier, allocator),
-        generation=earlier.generation + days,
-    )
-    grown = _admit(kept, [], census.counts, allocator, recipe)
+    """The features so many days on: stale ids leave and new ones enter."""
+    later = dataclasses.replace(earlier, generation=earlier.generation + days)
+    grown = _admit(later, [], census.counts, allocator, recipe)
+    for field in grown.derived:
+        name = field.vocabulary
+        grown.vocabularies[name] = field.follow(grown.vocabularies[name], allocator)
     stale = pc.is_in(grown.names["row"], pa.array(allocator.freed))
     return dataclasses.replace(grown, names=grown.names.filter(pc.invert(stale)))
 
 
 def fit_derived(
-    features: Features, draft: Features, store: RowStore, recipe: Recipe
-) -> tuple[Features, Iterable[Rows]]:
-    """Adds the draft's derived fields. Also returns the training rows with them."""
-    return _derive(features, draft.derived, store, features.allocator(), recipe)
-
-
-def follow_derived(
-    features: Features, earlier: Features, store: RowStore, allocator: RowAllocator, recipe: Recipe
-) -> tuple[Features, Iterable[Rows]]:
-    """Takes over the earlier generation's derived fields, and adds the new rows to them."""
-    inherited = dataclasses.replace(
-        features,
-        fields=[*features.fields, *earlier.derived],
-        vocabularies=features.vocabularies | _followed(earlier.derived, earlier, allocator),
-    )
-    return _derive(inherited, [], store, allocator, recipe)
-
-
-def relearned(
-    features: Features, store: RowStore, recipe: Recipe
-) -> tuple[Features, Iterable[Rows]]:
-    """The same layout, knowing the labels of the store's rows alone. Also returns those rows."""
-    blank = {
-        field.vocabulary: field.without_labels(features.vocabularies[field.vocabulary])
-        for field in features.derived
-    }
-    return _learn(
-        dataclasses.replace(features, vocabularies=features.vocabularies | blank), store, recipe
-    )
-
-
-def _followed(
-    fields: Sequence[Field], earlier: Features, allocator: RowAllocator
-) -> dict[str, Vocabulary]:
-    owners = {field.vocabulary: field for field in fields if field.vocabulary}
-    return {n: field.follow(earlier.vocabularies[n], allocator) for n, field in owners.items()}
-
-
-def _derive(
-    features: Features,
-    new: Sequence[Field],
-    store: RowStore,
-    allocator: RowAllocator,
-    recipe: Recipe,
-) -> tuple[Features, Iterable[Rows]]:
-    fields = [*features.derived, *new]
-    if not fields:
-        return features, store
+    features: Features, store: RowStore, allocator: RowAllocator, recipe: Recipe
+) -> Features:
+    """Brings the derived fields' vocabularies up to date with these encoded rows."""
     scratch = Scratch(recipe.cache_dir)
-    counters: dict[str, KeyCounter] = {}
-    for rows in store:
-        for field in fields:
-            if (keys := field.wanted_keys(features, rows)) is not None:
-                counter = counters.setdefault(field.vocabulary, KeyCounter(scratch))
-                counter.add(keys, np.ones(len(keys), np.int64))
+    counters = {field.vocabulary: KeyCounter(scratch) for field in features.derived}
+    for rows in store if counters else ():
+        for field in features.derived:
+            keys = field.wanted_keys(features, rows)
+            counters[field.vocabulary].add(keys, np.ones(len(keys), np.int64))
     known = {name: vocabulary.keys for name, vocabulary in features.vocabularies.items()}
-    counts = most_frequent(counters, recipe.max_ids, known)
-    return _learn(_admit(features, new, counts, allocator, recipe), store, recipe)
-
-
-def _learn(features: Features, store: RowStore, recipe: Recipe) -> tuple[Features, Iterable[Rows]]:
-    rewrites = {field.name: field.learn(features, store, recipe) for field in features.derived}
-
-    def training_rows(rows: Rows) -> Rows:
-        rows = features.with_derived(rows)
-        for name, rewrite in rewrites.items():
-            if rewrite:
-                features.ids_of(name, rows)[:] = rewrite(rows)
-        return rows
-
-    return features, map(training_rows, store) if rewrites else store
+    return _admit(features, [], most_frequent(counters, recipe.max_ids, known), allocator, recipe)
 
 
 def _admit(
@@ -173,7 +110,7 @@ def _admit(
             # Ids that the cap turns away share hashed rows, at most a tenth as many as the cap.
             frequent = np.count_nonzero(counted[field.vocabulary].counts >= recipe.min_count)
             turned_away, most = int(frequent) - len(due[field.vocabulary]), recipe.max_ids // 10
-            field = field.with_overflow(max(min(turned_away // 4, most // len(counted)), 1))
+            field = field.but(rows=max(min(turned_away // 4, most // len(counted)), 1))
         fields.append(field.but(first_row=allocator.block(field.rows)))
         owners |= {field.vocabulary: fields[-1]} if field.vocabulary else {}
     for name, vocabulary in counted.items():

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfctr.features.field import Field
 from tfctr.features.keys import salt
-from tfctr.layers.embedding import Inputs
+from tfctr.layers.reads import Inputs
 from tfctr.layers.sparse import take
 from tfctr.schema import Column
 
@@ -72,9 +72,8 @@ class Request:
     def past(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's key and code in each statistic: (N, statistics)."""
         if self._past is None:
-            owners = {field.statistic: field for field in self._features.fields if field.statistic}
             names = self._features.statistic_names
-            keys = tf.stack([owners[name].keys(self) for name in names], axis=1)
+            keys = tf.stack([self._features.figure(name).keys(self) for name in names], axis=1)
             salted = tf.bitwise.bitwise_xor(keys, np.array(list(map(_salt_of_statistic, names))))
             codes = self._table.lookup(tf.reshape(salted, [-1]))
             self._past = keys, tf.reshape(codes, [-1, len(names)])
@@ -114,8 +113,8 @@ class Request:
         salted = tf.bitwise.bitwise_xor(keys, salts)
         own = tf.reshape(self._table.lookup(tf.reshape(salted, [-1])), tf.shape(salted))
         shared = of_field([field.first_row for field in fields])
-        if any(field.shared_rows > 1 for field in fields):
-            shared += keys % of_field([field.shared_rows for field in fields])
+        if any(field.rows > 1 for field in fields):
+            shared += keys % of_field([field.rows for field in fields])
         return tf.cast(tf.where(own < 0, shared, own), tf.int32)
 
 
@@ -151,5 +150,6 @@ def lookup_table(features: "Features") -> tf.lookup.experimental.DenseHashTable:
             known = vocabularies[name].admitted()
             table.insert(field.lookup_keys(known.keys) ^ salt(name), known.rows.astype(np.int64))
     for name, counts in features.statistics.items():
-        table.insert(counts.keys ^ _salt_of_statistic(name), counts.codes(counts.keys))
+        codes = counts.codes(counts.keys, features.figure(name).pack)
+        table.insert(counts.keys ^ _salt_of_statistic(name), codes)
     return table

@@ -37,8 +37,11 @@ class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
-        for column in sorted(draft.columns_of("categorical"), key=_form):
-            yield cls.of(column, draft)
+        columns = draft.columns_of("categorical") + draft.read_both_ways("numeric")
+        for column in sorted(columns, key=_form):
+            field = cls.of(column, draft)
+            is_number = column.kind == "numeric"
+            yield field.but(name=draft.unused_name(f"{field.name}.id")) if is_number else field
 
     @classmethod
     def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:

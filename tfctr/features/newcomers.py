@@ -69,7 +69,7 @@ class Newcomers:
         ids = rows.ids.copy()
         for field in self._features.of_columns:
             if field.statistic:
-                ids[:, self._features.layout.slots_of(field.name)] = field.first_row
+                ids[:, self._features.layout.slots_of(field.name).start] = field.first_row
         return rows.but(ids=ids)
 
     def for_training(self, rows: Rows) -> Rows:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfctr.features.cuts import click_rate_edges
 from tfctr.features.field import Draft, Encoded, Field
 
 if TYPE_CHECKING:
@@ -34,8 +35,19 @@ class BucketField(_Number, frozen=True, kw_only=True, tag="bucket"):
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
+        recipe, labels = draft.recipe, draft.sample.labels
         for name, known in _known_numbers(draft, "bucket"):
-            yield cls.of(name, (name,), bucket_edges(known, draft.recipe.buckets))
+            yield cls.of(name, (name,), bucket_edges(known, recipe.buckets))
+        joined = {name.lower() for names in recipe.cross + recipe.rates for name in names}
+        for column in draft.columns_of("numeric") * (recipe.numeric_encoding == "cuts"):
+            numbers, finite = _sampled(draft, column.name)
+            edges = click_rate_edges(numbers, labels.take(finite)) if len(finite) else np.zeros(0)
+            if column.name.lower() in joined:
+                edges = np.union1d(edges, bucket_edges(np.sort(numbers), recipe.buckets))
+            # With few values, each is a knot of the smooth field already.
+            elif not len(edges) or len(pd.unique(numbers)) <= recipe.buckets:
+                continue
+            yield cls.of(draft.unused_name(f"{column.name}.cuts"), (column.name,), edges)
 
     @classmethod
     def of(cls, name: str, sources: tuple[str, ...], edges: np.ndarray, **more: Any) -> Self:
@@ -75,11 +87,13 @@ class SmoothField(_Number, frozen=True, kw_only=True, tag="smooth"):
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
         shares = np.linspace(0.005, 0.995, draft.recipe.buckets)
-        for name, known in _known_numbers(draft, "smooth"):
+        for name, known in _known_numbers(draft, "smooth", "cuts"):
             knots = np.unique(np.quantile(known, shares, method="nearest"))
             if len(knots) < 2:
                 knots = np.unique([known[0], known[-1], known[0] + max(1, abs(known[0]))])[:2]
-            yield cls(name=name, sources=(name,), rows=len(knots) + 1, knots=tuple(knots.tolist()))
+            is_id = any(column.name == name for column in draft.columns_of("categorical"))
+            own = draft.unused_name(f"{name}.smooth") if is_id else name
+            yield cls(name=own, sources=(name,), rows=len(knots) + 1, knots=tuple(knots.tolist()))
 
     @classmethod
     def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
@@ -90,8 +104,9 @@ class SmoothField(_Number, frozen=True, kw_only=True, tag="smooth"):
         share = (numbers - tf.gather(knots, knot)) / tf.gather(np.diff(knots), knot)
         missing = tf.math.is_nan(numbers)
         share = tf.where(missing, 0.0, tf.cast(tf.clip_by_value(share, 0, 1), tf.float32))
-        rows = _interleaved(_rows(fields, lower, missing), _rows(fields, lower + 1, missing))
-        return rows, _interleaved(1 - share, share)
+        rows = _rows(fields, lower, missing), _rows(fields, lower + 1, missing)
+        share = tf.transpose(share)
+        return interleaved(*map(tf.transpose, rows)), interleaved(1 - share, share)
 
     @property
     def slots(self) -> int:
@@ -155,7 +170,7 @@ class DenseField(_StandardScore, frozen=True, kw_only=True, tag="dense"):
         for name, known in _known_numbers(draft, "dense"):
             yield cls.of(name, name, known, 0)
         # The number itself lets a network form ratios of columns, which embeddings learn slowly.
-        for name, known in _known_numbers(draft, "smooth"):
+        for name, known in _known_numbers(draft, "smooth", "cuts"):
             yield cls.of(draft.unused_name(f"{name}.value"), name, known, 0)
 
     @classmethod
@@ -169,15 +184,22 @@ class DenseField(_StandardScore, frozen=True, kw_only=True, tag="dense"):
         return 0
 
 
-def _known_numbers(draft: Draft, numeric_encoding: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Each numeric column's sorted sample, if the recipe asks for this encoding."""
-    for column in draft.columns_of("numeric") * (draft.recipe.numeric_encoding == numeric_encoding):
-        numbers = draft.sample.numbers(column.name)
-        known = np.clip(numbers[np.isfinite(numbers)], -_LARGEST, _LARGEST)
-        known = np.sort(known) if len(known) else np.zeros(1)
-        # JSON parsers change a number's last bits, so no edge may part 0.3 from 0.1 + 0.2.
-        apart = np.diff(known, prepend=-np.inf) > 16 * np.spacing(abs(known))
-        yield column.name, known[apart][np.cumsum(apart) - 1]
+def _known_numbers(draft: Draft, *encodings: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Each numeric column's sorted sample, if the recipe asks for one of these encodings."""
+    if draft.recipe.numeric_encoding in encodings:
+        for column in draft.columns_of("numeric") + draft.read_both_ways("categorical"):
+            yield column.name, np.sort(_sampled(draft, column.name)[0])
+
+
+def _sampled(draft: Draft, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The sample's finite numbers, or else one 0, and their rows."""
+    numbers = draft.sample.numbers(name)
+    finite = np.flatnonzero(np.isfinite(numbers))
+    known = numbers[finite].clip(-_LARGEST, _LARGEST) if len(finite) else np.zeros(1)
+    places, distinct = pd.factorize(known, sort=True)
+    # JSON parsers change a number's last bits, so no edge may part 0.3 from 0.1 + 0.2.
+    apart = np.diff(distinct, prepend=-np.inf) > 16 * np.spacing(abs(distinct))
+    return distinct[apart][np.cumsum(apart) - 1][places], finite
 
 
 def bucket_edges(ordered: np.ndarray, buckets: int) -> np.ndarray:
@@ -213,7 +235,9 @@ def _padded(edges: Sequence[Sequence[float]]) -> tf.Tensor:
     return tf.constant(np.array([[*row, *[np.inf] * (width - len(row))] for row in edges]))
 
 
-def _interleaved(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    """Two (fields, N) tensors as (N, 2 * fields), each field's pair side by side."""
-    both = tf.transpose(tf.stack([first, second]), [2, 1, 0])
-    return tf.reshape(both, [-1, 2 * first.shape[0]])
+def interleaved(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Two (N, fields) tensors as (N, 2 * fields), each field's pair side by side."""
+    count = first.shape[1]
+    return tf.gather(
+        tf.concat([first, second], 1), np.arange(2 * count).reshape(2, -1).T.ravel(), axis=1
+    )

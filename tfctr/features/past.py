@@ -1,7 +1,6 @@
 """What an id or a pair has done so far: how often it was shown, how well it did, and its age.
 
-They stand in for `rates.py` where a log is in time order. One lookup gives a key's code, from
-which each of these fields takes its figure.
+One lookup gives a key's code, from which each of these fields takes its figures.
 """
 
 import functools
@@ -11,13 +10,14 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 import tensorflow as tf
 
-from tfctr.features import clicks
+from tfctr.features.clicks import UNKNOWN, Known, rate_buckets
 from tfctr.features.crosses import find_field
 from tfctr.features.field import Draft, Encoded, Field
 from tfctr.features.ids import IdField
 from tfctr.features.keys import pair_keys
-from tfctr.features.numbers import BucketField
+from tfctr.features.numbers import BucketField, interleaved
 from tfctr.features.times import ElapsedField, TimeField
+from tfctr.metrics import logit
 
 if TYPE_CHECKING:
     from tfctr.features.fitted import Features
@@ -26,40 +26,51 @@ if TYPE_CHECKING:
 _SPANS = ("hour", "week")
 _OPENING = 3600
 _AGE_EDGES = 3600 * 2.0 ** np.arange(-1, 13)
+_SHOWN_BUCKETS, _LIFT_STEPS = 16, 256
+# Where each figure lies in a key's code, which is all that a served model knows of it.
+_SHOWN_BITS, _LIFT_BITS, _FIRST_MINUTE_BIT = (0, 4), (8, 20), 32
+_PRIOR_CLICKS = 2.0
+
+
+def joinable_fields(draft: Draft) -> dict[str, Field]:
+    """By name, whatever their place among a model's inputs."""
+    kinds = IdField, BucketField, TimeField, ElapsedField
+    return {field.name: field for kind in kinds for field in kind.fit(draft.without_fields())}
 
 
 class _Past(Field, frozen=True, kw_only=True):
-    """A figure of the keys that its `parts` make, at the half-life numbered `span`."""
+    """A figure of the keys that its `parts` make."""
 
     parts: tuple[IdField | BucketField | TimeField | ElapsedField, ...]
-    span: int = 1
-
-    title: ClassVar[str]
-    buckets: ClassVar[int] = 1
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
-        if not draft.inputs.in_time_order:
-            return
-        kinds = IdField, BucketField, TimeField, ElapsedField
-        known = {field.name: field for kind in kinds for field in kind.fit(draft.without_fields())}
+        known = joinable_fields(draft) if draft.recipe.rates else {}
         for names in dict.fromkeys(
             tuple(find_field(n, [*known]) for n in own) for own in draft.recipe.rates
         ):
             parts, statistic = tuple(known[name] for name in names), ":".join(names)
             sources = tuple(part.sources[0] for part in parts)
-            own = {"sources": sources, "rows": cls.buckets, "parts": parts}
-            base = cls(name=statistic, statistic=statistic, **own)  # type: ignore[arg-type]
+            base = cls(name=statistic, statistic=statistic, sources=sources, parts=parts)  # type: ignore[arg-type]
             yield from base.variants(draft)
 
     def variants(self, draft: Draft) -> Iterator[Self]:
-        # A pair comes too seldom for an hour's counts to say much.
-        for span in range(len(self.parts) - 1, len(_SPANS)):
-            name = draft.unused_name(f"{self.name}.{self.title}({_SPANS[span]})")
-            yield self.but(name=name, span=span)
+        """The fields of this kind that its statistic gets."""
+        return iter(())
 
     def keys(self, request: "Request") -> tf.Tensor:
         return functools.reduce(pair_keys, (part.keys(request) for part in self.parts))
+
+    def pack(self, known: Known) -> np.ndarray:
+        shown, usual = known.shown, known.usual
+        strength = _PRIOR_CLICKS / np.minimum(usual, 1 - usual)
+        lifts = logit((known.clicked + strength * usual) / (shown + strength)) - logit(usual)
+        lifts = np.round(lifts.clip(-7, 7) * _LIFT_STEPS).astype(np.int64) & 0xFFF
+        # Each bucket is four times the last, from a sixteenth of an impression.
+        buckets = (np.log2(shown + 1e-9) // 2 + 3).clip(1, _SHOWN_BUCKETS - 1).astype(np.int64)
+        minutes = (known.firsts // 60).clip(0, 2**31 - 1).astype(np.int64)
+        figures = (buckets << np.array(_SHOWN_BITS)) | (lifts << np.array(_LIFT_BITS))
+        return figures.sum(axis=1) | minutes << _FIRST_MINUTE_BIT
 
     @classmethod
     def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
@@ -74,27 +85,36 @@ class _Past(Field, frozen=True, kw_only=True):
         return np.maximum.accumulate(np.where(is_trained, own, 0))
 
 
-class LiftField(_Past, frozen=True, kw_only=True, tag="lift"):
-    """One row, scaled by how far the key's smoothed logit is above that of all rows."""
+class RateField(_Past, frozen=True, kw_only=True, tag="clicks"):
+    """The row of the key's impressions' bucket, plus a last row scaled by its lift.
 
-    title: ClassVar[str] = "rate"
+    That is how far its smoothed logit is above that of all rows, at the half-life `span`.
+    """
+
+    span: int = 1
+
     is_scaled: ClassVar[bool] = True
 
+    def variants(self, draft: Draft) -> Iterator[Self]:
+        # A pair comes too seldom for an hour's counts to say much.
+        is_hourly = draft.inputs.in_time_order and len(self.parts) == 1
+        for span in range(not is_hourly, len(_SPANS)):
+            name = f"{self.name}.rate" + f"({_SPANS[span]})" * is_hourly
+            yield self.but(name=draft.unused_name(name), span=span, rows=_SHOWN_BUCKETS + 1)
+
+    @property
+    def slots(self) -> int:
+        return 2
+
     @classmethod
     def of_codes(cls, fields: Sequence[Self], codes: tf.Tensor, times: tf.Tensor) -> Encoded:
-        steps = _bits(codes, [clicks.LIFT_BITS[field.span] for field in fields], 12)
-        lifts = tf.cast((steps + 2**11) % 2**12 - 2**11, tf.float32) / clicks.LIFT_STEPS
-        return _rows(fields, codes, 0), tf.where(codes < 0, 0.0, lifts)
-
-
-class ShownField(_Past, frozen=True, kw_only=True, tag="shown"):
-    title: ClassVar[str] = "shown"
-    buckets: ClassVar[int] = clicks.SHOWN_BUCKETS
-
-    @classmethod
-    def of_codes(cls, fields: Sequence[Self], codes: tf.Tensor, times: tf.Tensor) -> Encoded:
-        buckets = _bits(codes, [clicks.SHOWN_BITS[field.span] for field in fields], 4)
-        return _rows(fields, codes, buckets), None
+        buckets = _bits(codes, [_SHOWN_BITS[field.span] for field in fields], 4)
+        steps = _bits(codes, [_LIFT_BITS[field.span] for field in fields], 12)
+        lifts = tf.cast((steps + 2**11) % 2**12 - 2**11, tf.float32) / _LIFT_STEPS
+        lifts = tf.where(codes == UNKNOWN, 0.0, lifts)
+        last = tf.zeros_like(buckets) + [field.first_row + _SHOWN_BUCKETS for field in fields]
+        rows = interleaved(_rows(fields, codes, buckets), last)
+        return rows, interleaved(tf.ones_like(lifts), lifts)
 
 
 class AgeField(_Past, frozen=True, kw_only=True, tag="age"):
@@ -107,20 +127,40 @@ class AgeField(_Past, frozen=True, kw_only=True, tag="age"):
 
     since: float = 0.0
 
-    buckets: ClassVar[int] = len(_AGE_EDGES) + 2
-
     def variants(self, draft: Draft) -> Iterator[Self]:
-        if len(self.parts) == 1 and draft.inputs.clock:
+        if len(self.parts) == 1 and draft.inputs.clock and draft.inputs.in_time_order:
             since = float(np.nanquantile(draft.sample.numbers(draft.inputs.clock.name), 0.005))
-            yield self.but(name=draft.unused_name(f"{self.name}.age"), since=since + _OPENING)
+            name = draft.unused_name(f"{self.name}.age")
+            yield self.but(name=name, since=since + _OPENING, rows=len(_AGE_EDGES) + 2)
 
     @classmethod
     def of_codes(cls, fields: Sequence[Self], codes: tf.Tensor, times: tf.Tensor) -> Encoded:
-        firsts = tf.cast(_bits(codes, [clicks.FIRST_MINUTE_BIT], 31), tf.float64) * 60
+        firsts = tf.cast(_bits(codes, [_FIRST_MINUTE_BIT], 31), tf.float64) * 60
         is_old = firsts < np.array([field.since for field in fields])
         ages = tf.reshape(tf.where(is_old, np.float64(np.inf), times[:, None] - firsts), [-1])
         buckets = tf.reshape(tf.searchsorted(_AGE_EDGES, ages), tf.shape(codes))
         return _rows(fields, codes, buckets + 1), None
+
+
+class BucketedRateField(_Past, frozen=True, kw_only=True, tag="rate"):
+    """A format 1 model's rate: one row for each of `rate_buckets`, keyed by its parts' rows."""
+
+    center: float = 0.0
+
+    def keys(self, request: "Request") -> tf.Tensor:
+        rows = (part.encode([part], request)[0] for part in (self.parts[0], self.parts[-1]))  # type: ignore[list-item]
+        return tf.squeeze(pair_keys(*rows), axis=1)
+
+    def pack(self, known: Known) -> np.ndarray:
+        shown, clicked = (counts[:, -1].round(6) for counts in (known.shown, known.clicked))
+        return rate_buckets(shown, clicked, self.center)
+
+    @classmethod
+    def of_codes(cls, fields: Sequence[Self], codes: tf.Tensor, times: tf.Tensor) -> Encoded:
+        return _rows(fields, codes, tf.cast(codes, tf.int32)), None
+
+    def stand_ins(self, is_trained: np.ndarray) -> np.ndarray:
+        return np.arange(self.rows)
 
 
 def _bits(codes: tf.Tensor, starts: list[int], count: int) -> tf.Tensor:
@@ -129,6 +169,7 @@ def _bits(codes: tf.Tensor, starts: list[int], count: int) -> tf.Tensor:
     )
 
 
-def _rows(fields: Sequence[Field], codes: tf.Tensor, buckets: tf.Tensor | int) -> tf.Tensor:
+def _rows(fields: Sequence[Field], codes: tf.Tensor, buckets: tf.Tensor) -> tf.Tensor:
     """The first row of each block is for keys that have no past."""
-    return tf.where(codes < 0, 0, buckets) + np.array([f.first_row for f in fields], np.int32)
+    firsts = np.array([field.first_row for field in fields], np.int32)
+    return tf.where(codes == UNKNOWN, 0, buckets) + firsts

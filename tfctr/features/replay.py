@@ -11,7 +11,7 @@ from tfctr.dataset.counting import KeyCounter, most_frequent
 from tfctr.dataset.rows import Rows, joined
 from tfctr.dataset.scratch import Scratch
 from tfctr.dataset.split import DAY
-from tfctr.dataset.timeline import Timeline
+from tfctr.dataset.timeline import Folds, Timeline
 from tfctr.features.clicks import MAX_KEYS, FadingCounts
 from tfctr.features.fitted import Features
 from tfctr.recipe import Recipe
@@ -35,7 +35,7 @@ class Replay:
         features: Features,
         rows: Iterable[Rows],
         latest: Rows | None,
-        timeline: Timeline,
+        timeline: Timeline | Folds,
         recipe: Recipe,
     ) -> None:
         self._features, self._timeline, self._recipe = features, timeline, recipe
@@ -48,7 +48,7 @@ class Replay:
                 counter.add(keys, np.ones(len(keys), np.int64))
 
         for block in rows:
-            ages = timeline.ages(block.labels.times)
+            ages, _ = timeline.placed(block.labels)
             note(block)
             order = np.argsort(ages, kind="stable")
             stored = block.take(order).map(self._scratch.put)
@@ -60,6 +60,7 @@ class Replay:
         self._counts = {}
         for name, counter in counters.items():
             known = features.statistics.get(name) or FadingCounts.empty()
+            known = known.dated(timeline.start - DAY)
             keys, _ = most_frequent({name: counter}, MAX_KEYS, {name: known.keys})[name]
             self._counts[name] = known.with_keys(keys)
 
@@ -68,7 +69,7 @@ class Replay:
 
     def _with_codes(self) -> Iterator[Rows]:
         latest, recipe = self.latest, self._recipe
-        ages = self._timeline.ages(latest.labels.times) if latest else np.zeros(0, np.int32)
+        ages = self._timeline.placed(latest.labels)[0] if latest else np.zeros(0, np.int32)
         codes = np.zeros((len(ages), len(self._counts)), np.int64)
         for age in sorted({*self._pieces, *np.unique(ages).tolist()}, reverse=True):
             begin, own = float(self._timeline.begin(age)), np.flatnonzero(ages == age)
@@ -92,19 +93,20 @@ class Replay:
 
     def _codes(self, rows: Rows, time: float) -> np.ndarray:
         codes = _keys(rows).copy()
-        for place, counts in enumerate(self._counts.values()):
-            codes[:, place] = counts.codes(codes[:, place], time)
+        for place, (name, counts) in enumerate(self._counts.items()):
+            codes[:, place] = counts.codes(codes[:, place], self._features.figure(name).pack, time)
         return codes
 
     def _count(self, rows: Rows, share_of_non_clicks: float) -> None:
-        labels, times = rows.labels, self._timeline.clipped(rows.labels.times)
+        labels, times = rows.labels, self._timeline.placed(rows.labels)[1]
         shown = labels.weights * np.where(labels.clicks > 0, 1, 1 / share_of_non_clicks)
         for counts, keys in zip(self._counts.values(), _keys(rows).T, strict=True):
             counts.add(keys, times, shown, labels.click_weights)
 
     def _with_figures(self, rows: Rows) -> Rows:
         features, ids, values = self._features, rows.ids.copy(), rows.values.copy()
-        times = tf.constant(np.nan_to_num(np.asarray(rows.labels.times), nan=self._timeline.end))
+        own = np.full(len(rows), np.nan) if rows.labels.times is None else rows.labels.times
+        times = tf.constant(np.nan_to_num(own, nan=self._timeline.end))
         for field in features.fields:
             if field.statistic:
                 place = list(self._counts).index(field.statistic)

@@ -16,22 +16,20 @@ class Vocabulary:
     """What is known of one field's ids.
 
     Attributes:
-        keys: Each id's key; for a cross or a rate, a pair of rows.
+        keys: Each id's key; for a cross, a pair of rows.
         counts: How often training has seen it.
         last_seen: The last generation that saw it. Each warm start is one generation.
         rows: Its row in the table, or `WAITING` while it is too rare.
-        clicks: For a rate, how often it was clicked.
     """
 
     keys: np.ndarray
     counts: np.ndarray
     last_seen: np.ndarray
     rows: np.ndarray
-    clicks: np.ndarray
 
     @classmethod
     def empty(cls) -> "Vocabulary":
-        return cls(*(np.zeros(0, dtype) for dtype in ("i8", "i8", "i4", "i4", "f4")))
+        return cls(*(np.zeros(0, dtype) for dtype in ("i8", "i8", "i4", "i4")))
 
     @property
     def size(self) -> int:

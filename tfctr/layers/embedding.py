@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers import sparse
+from tfctr.layers.reads import Inputs, Reads, entries_of, pooled, reads_of
 from tfctr.layers.settings import config_of, seeded
 from tfctr.layout import Layout
 
-Inputs = dict[str, tf.Tensor]
+_CHEAPLY_COPIED = 2**20
 
 
 def model_inputs(layout: Layout) -> dict[str, keras.KerasTensor]:
@@ -101,36 +103,60 @@ class FieldEmbedding(_LayoutLayer):
         if training and self.trainable and self.embeddings_regularizer:
             used = sparse.take(self.table.value, tf.unique(tf.reshape(ids, [-1])).y)
             self.add_loss(self.embeddings_regularizer(used))
-        dim, runs = self.embedding_dim, []
-        sizes = [1, dim] if dim and not self.joined else [1 + dim]
-        # Training parts w from v early, on few rows. One late split keeps the served graph small.
-        early = sizes if training else [1 + dim]
-        for slots, widths in layout.runs([steps_of] if steps_of else fields):
-            own = ids if slots == slice(0, layout.slots) else ids[:, slots]
-            if widths and not steps_of:
-                (rows,) = self._look_up(own, [1 + dim], training)
-                runs.append(tf.split(_pooled(rows, inputs["values"][:, slots], widths), early, 2))
-            else:
-                runs.append(self._look_up(own, early, training))
-        parts = [tf.cast(tf.concat(s, 1), self.compute_dtype) for s in zip(*runs, strict=True)]
-        parts = parts if training else tf.split(parts[0], sizes, 2)
+        dim, batch = self.embedding_dim, tf.shape(ids)[0]
+        if training and self._trains_on_distinct_rows() and not (fields or steps_of):
+            reads = reads_of(layout, inputs)
+            parts = self._training_rows(reads, batch)[: 1 + bool(dim)]
+            parts = [tf.concat(parts, 1)] if self.joined else parts
+            parts = [pooled(part, reads, layout, batch) for part in parts]
+        elif layout.scaled_widths and not (training or fields or steps_of):
+            parts = self._predict(inputs, batch)
+        else:
+            sums = self._look_up(ids, inputs["values"], fields, steps_of)
+            parts = tf.split(sums, [1, dim], 2) if dim and not self.joined else [sums]
+        parts = [tf.cast(part, self.compute_dtype) for part in parts]
         if self.joined:
             return parts[0]
         return tf.squeeze(parts[0], 2), parts[1] if dim else parts[0][..., 1:]
 
-    def _look_up(self, ids: tf.Tensor, sizes: list[int], training: bool) -> list[tf.Tensor]:
-        """The ids' rows, cut into parts (batch, slots, size)."""
-        # keras.ops.take would copy the whole table after each sparse update.
-        table = self.table.value
-        if training and sparse.on_cpu() and ids.shape[1]:
-            # Most of a batch's ids are repeats, so most work is done on far fewer rows.
-            distinct, positions = sparse.distinct_ids(ids)
-            parts = tf.split(sparse.take(table, distinct), sizes, 1)
-            parts = [sparse.spread(part, positions) for part in parts]
-        else:
-            parts = tf.split(sparse.take(table, tf.reshape(ids, [-1])), sizes, 1)
-        batch = -1 if ids.shape[1] else tf.shape(ids)[0]
-        return [tf.reshape(part, [batch, ids.shape[1], part.shape[1]]) for part in parts]
+    def _predict(self, inputs: Inputs, batch: tf.Tensor) -> list[tf.Tensor]:
+        """Looks up and pools in one pass."""
+        rows, (ids, targets, scales) = self.table.value, entries_of(self.layout, inputs)
+        # Once it has had a sparse update, reading a table whole copies it.
+        if math.prod(rows.shape) > _CHEAPLY_COPIED:
+            rows, ids = sparse.take(rows, ids), tf.range(tf.size(ids))
+        count, dim = len(self.layout.fields), self.embedding_dim
+        sums = sparse.product(rows, ids, targets, scales, batch * count)
+        sums = self._rescaled(tf.reshape(sums, [-1, count, 1 + dim]), [*range(count)])
+        return tf.split(sums, [1, dim], 2) if dim and not self.joined else [sums]
+
+    def _look_up(
+        self, ids: tf.Tensor, values: tf.Tensor, fields: Sequence[str] | None, steps_of: str | None
+    ) -> tf.Tensor:
+        layout, runs = self.layout, []
+        fields = [steps_of] if steps_of else fields
+        for slots, widths in layout.runs(fields):
+            own = ids if slots == slice(0, layout.slots) else ids[:, slots]
+            # keras.ops.take would copy the whole table after each sparse update.
+            rows = sparse.take(self.table.value, tf.reshape(own, [-1]))
+            batch = -1 if own.shape[1] else tf.shape(own)[0]
+            rows = tf.reshape(rows, [batch, own.shape[1], rows.shape[1]])
+            runs.append(
+                _pooled(rows, values[:, slots], widths) if widths and not steps_of else rows
+            )
+        numbers = [layout.fields.index(field) for field in fields or layout.fields]
+        return self._rescaled(tf.concat(runs, 1), numbers)
+
+    def _rescaled(self, sums: tf.Tensor, fields: list[int]) -> tf.Tensor:
+        return sums
+
+    def _trains_on_distinct_rows(self) -> bool:
+        # Most of a batch's ids are repeats, so most work is done on far fewer rows.
+        return sparse.on_cpu()
+
+    def _training_rows(self, reads: Reads, batch: tf.Tensor) -> list[tf.Tensor]:
+        """The distinct rows' w and v."""
+        return tf.split(sparse.take(self.table.value, reads.distinct), [1, self.embedding_dim], 1)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | config_of(self, FieldEmbedding, "layout")
@@ -140,11 +166,11 @@ def _pooled(rows: tf.Tensor, scales: tf.Tensor, widths: Sequence[int]) -> tf.Ten
     runs = [(width, len(list(same))) for width, same in itertools.groupby(widths)]
     scaled = rows * tf.cast(scales, rows.dtype)[:, :, None]
     parts = tf.split(scaled, [width * count for width, count in runs], 1)
-    pooled = [
+    sums = [
         tf.reduce_sum(tf.reshape(part, [-1, count, width, rows.shape[2]]), axis=2)
         for (width, count), part in zip(runs, parts, strict=True)
     ]
-    return tf.concat(pooled, axis=1)
+    return tf.concat(sums, axis=1)
 
 
 @keras.saving.register_keras_serializable("tfctr")

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfctr.layers.migration import load_earlier_mlp
 from tfctr.layers.settings import config_of, derived_seed, seeded
-from tfctr.layers.sparse import on_cpu
+from tfctr.layers.sparse import on_cpu, random_bytes
 
 # In narrower networks, the casts cost what the faster products save.
 _BFLOAT16_FROM_UNITS = 128
@@ -45,10 +45,7 @@ class _ByteDropout(keras.layers.Dropout):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (training and self.rate):
             return x
-        shape = [tf.shape(x)[0], -(-x.shape[1] // 4)]
-        seed = tf.cast(self.seed_generator.next(), tf.int32)
-        words = tf.random.stateless_uniform(shape, seed, None, None, tf.int32)
-        draws = tf.reshape(tf.bitcast(words, tf.uint8), [-1, shape[1] * 4])[:, : x.shape[1]]
+        draws = random_bytes(tf.shape(x)[0], x.shape[1], self.seed_generator)
         threshold = min(round(self.rate * 256), 255)
         return x * (tf.cast(draws >= threshold, x.dtype) * (256 / (256 - threshold)))
 

@@ -21,17 +21,46 @@ def segment_sum(values: tf.Tensor, positions: tf.Tensor, segments: tf.Tensor) ->
     """Adds each row of `values` to the result's row at its position."""
     if values.shape.rank != 2 or not on_cpu():
         return tf.math.unsorted_segment_sum(values, positions, segments)
-    # On a CPU, this product with a 0/1 matrix is several times faster than the segment sum.
-    count = tf.size(positions, tf.int64)
+    count = tf.size(positions)
+    return product(values, tf.range(count), positions, tf.ones([count], values.dtype), segments)
+
+
+def mix(
+    rows: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor, scales: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
+    """`count` sums: each scale times the row at its source goes to the sum at its target."""
+
+    @tf.custom_gradient
+    def mixed(source: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        size = tf.shape(source)[0]
+        sums = product(source, sources, targets, scales, count)
+        return sums, lambda upstream: product(upstream, targets, sources, scales, size)
+
+    return mixed(rows)
+
+
+def product(
+    rows: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor, scales: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
+    if not on_cpu():
+        return tf.math.unsorted_segment_sum(take(rows, sources) * scales[:, None], targets, count)
+    # On a CPU, this product with a sparse matrix is several times faster than the segment sum.
     # Each (row, column) pair is written as one int64, which is far quicker than stacking.
-    pairs = tf.cast(positions, tf.int64) + tf.range(0, count * 2**32, 2**32, tf.int64)
+    pairs = tf.cast(targets, tf.int64) + tf.cast(sources, tf.int64) * 2**32
     sums = tf.raw_ops.SparseTensorDenseMatMul(
         a_indices=tf.bitcast(pairs, tf.int32),
-        a_values=tf.ones([count], values.dtype),
-        a_shape=[tf.cast(segments, tf.int64), count],
-        b=values,
+        a_values=scales,
+        a_shape=[tf.cast(count, tf.int64), tf.shape(rows, tf.int64)[0]],
+        b=rows,
     )
-    return tf.ensure_shape(sums, [None, values.shape[1]])
+    return tf.ensure_shape(sums, [None, rows.shape[1]])
+
+
+def random_bytes(rows: tf.Tensor, columns: int, seeds: Any) -> tf.Tensor:
+    """Uniform uint8 draws, at a quarter of the cost of floats."""
+    words, seed = -(-columns // 4), tf.cast(seeds.next(), tf.int32)
+    draws = tf.random.stateless_uniform([rows, words], seed, None, None, tf.int32)
+    return tf.reshape(tf.bitcast(draws, tf.uint8), [-1, words * 4])[:, :columns]
 
 
 def spread(rows: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:

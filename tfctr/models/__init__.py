@@ -2,6 +2,7 @@
 
 from tfctr import optimizers as optimizers
 from tfctr.models.base import CTRModel
+from tfctr.models.blend import Blend
 from tfctr.models.dcnv2 import DCNv2
 from tfctr.models.deepfm import DeepFM
 from tfctr.models.fm import FM
@@ -27,6 +28,7 @@ __all__ = [
     "LR",
     "MODELS",
     "PNN",
+    "Blend",
     "CTRModel",
     "DCNv2",
     "DeepFM",

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
-from tfctr.layers.embedding import Inputs
+from tfctr.layers.bayesian import BayesianEmbedding
 from tfctr.layers.interaction import flattened
 from tfctr.layers.mlp import DenseStack
+from tfctr.layers.reads import Inputs
 from tfctr.layers.settings import config_of, derived_seed
 from tfctr.layout import Layout
 from tfctr.models.logits import loss_on_logits, metrics_on_logits
@@ -18,35 +20,11 @@ from tfctr.models.logits import loss_on_logits, metrics_on_logits
 _DENSE_SETTINGS = "kernel_initializer", "bias_initializer", "kernel_regularizer", "bias_regularizer"
 
 
-class CTRModel(keras.Model):
-    """Maps `{"ids", "values"}` to logits of shape (batch, 1). Its weights exist from the start.
+class LogitModel(keras.Model):
+    """A model that gives logits, and whose weights exist from the start."""
 
-    Under a mixed precision policy its network trains in 16 bits. It always predicts in float32.
-    See `tfctr.layers.FieldEmbedding` for the arguments.
-    """
-
-    _joins_rows = False
-
-    def __init__(
-        self,
-        layout: Layout,
-        embedding_dim: int = 10,
-        init_scale: float = 0.01,
-        seed: int | None = None,
-        embeddings_initializer: Any = None,
-        embeddings_regularizer: Any = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self.layout, self.seed = Layout.of(layout), seed
-        table = init_scale, self._joins_rows, seed, embeddings_initializer, embeddings_regularizer
-        self.embedding = FieldEmbedding(self.layout, embedding_dim, *table, dtype="float32")
-        self.dense_features = DenseFeatures(self.layout, dtype="float32")
-        self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
-
-    def start_at(self, logit: float) -> None:
-        """Makes the untrained model predict about this logit for every row."""
-        self.bias.assign([logit])
 
     def compile(
         self,
@@ -76,9 +54,54 @@ class CTRModel(keras.Model):
     def build(self, input_shape: Any = None) -> None:
         self.built = True
 
+
+class CTRModel(LogitModel):
+    """Maps `{"ids", "values"}` to logits of shape (batch, 1).
+
+    Under a mixed precision policy its network trains in 16 bits. It always predicts in float32.
+    See `tfctr.layers.FieldEmbedding` for the arguments, and `BayesianEmbedding` for `shrinkage`.
+    """
+
+    _joins_rows = False
+
+    def __init__(
+        self,
+        layout: Layout,
+        embedding_dim: int = 10,
+        init_scale: float = 0.01,
+        seed: int | None = None,
+        embeddings_initializer: Any = None,
+        embeddings_regularizer: Any = None,
+        shrinkage: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.layout, self.seed, self.shrinkage = Layout.of(layout), seed, shrinkage
+        kind = partial(BayesianEmbedding, shrinkage=shrinkage) if shrinkage else FieldEmbedding
+        table = init_scale, self._joins_rows, seed, embeddings_initializer, embeddings_regularizer
+        self.embedding = kind(self.layout, embedding_dim, *table, dtype="float32")
+        self.dense_features = DenseFeatures(self.layout, dtype="float32")
+        self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
+
+    def start_at(self, logit: float) -> None:
+        """Makes the untrained model predict about this logit for every row."""
+        self.bias.assign([logit])
+
+    def add_dense_weights(self) -> None:
+        if count := len(self.layout.dense):
+            self.dense_weights = self.add_weight((count, 1), "zeros", autocast=False)
+
+    def linear(self, inputs: Inputs, weights: tf.Tensor) -> tf.Tensor:
+        """Σ w_i x_i, over the fields and, by `add_dense_weights`, the dense features."""
+        total = tf.reduce_sum(weights, axis=1, keepdims=True)
+        if self.layout.dense:
+            total += self.dense_features(inputs) @ self.dense_weights.value
+        return total
+
     def get_config(self) -> dict[str, Any]:
         own = {"name": self.name, "dtype": self.dtype_policy.name, "layout": asdict(self.layout)}
-        return own | config_of(self.embedding, CTRModel, "layout")
+        table = config_of(self.embedding, CTRModel, "layout", "shrinkage")
+        return own | table | {"shrinkage": self.shrinkage}
 
 
 class ShallowModel(CTRModel):
@@ -86,16 +109,8 @@ class ShallowModel(CTRModel):
 
     def __init__(self, layout: Layout, *args: Any, **kwargs: Any) -> None:
         super().__init__(layout, *args, **kwargs)
-        if count := len(self.layout.dense):
-            self.dense_weights = self.add_weight((count, 1), "zeros", autocast=False)
+        self.add_dense_weights()
         self.build()
-
-    def linear(self, inputs: Inputs, weights: tf.Tensor) -> tf.Tensor:
-        """Σ w_i x_i, over the fields and the dense features."""
-        total = tf.reduce_sum(weights, axis=1, keepdims=True)
-        if self.layout.dense:
-            total += self.dense_features(inputs) @ self.dense_weights.value
-        return total
 
 
 class DeepModel(CTRModel):

@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
-from tfctr.layers.embedding import Inputs
 from tfctr.layers.mlp import CrossNetwork, DenseStack
+from tfctr.layers.reads import Inputs
 from tfctr.layers.settings import config_of, derived_seed
 from tfctr.models.base import DeepModel
 

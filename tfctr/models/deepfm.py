@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
-from tfctr.layers.embedding import Inputs
 from tfctr.layers.interaction import FMInteraction
+from tfctr.layers.reads import Inputs
 from tfctr.models.base import DeepModel
 
 

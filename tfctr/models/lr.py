@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfctr.layers.embedding import Inputs
+from tfctr.layers.reads import Inputs
 from tfctr.layout import Layout
 from tfctr.models.base import ShallowModel
 

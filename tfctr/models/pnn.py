@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers import InnerProducts
-from tfctr.layers.embedding import Inputs
+from tfctr.layers.reads import Inputs
 from tfctr.models.base import DeepModel
 
 

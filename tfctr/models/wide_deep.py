@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from tfctr.layers.embedding import Inputs
+from tfctr.layers.reads import Inputs
 from tfctr.models.base import DeepModel
 
 

@@ -11,7 +11,7 @@ from tfctr import schema
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import History
 from tfctr.dataset.partition import ENDS_LOW
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.rows import FEWEST_CLICKS, Labels
 from tfctr.evaluation.review import Finding, Review, nearest_expected, review_day
 from tfctr.evaluation.validation import half_of
 from tfctr.features.census import hashes_of
@@ -19,7 +19,8 @@ from tfctr.significance import auc_error
 from tfctr.trained import Evidence, TrainedModel
 
 _STANDARD_ERRORS = 2.5
-# Early stopping and the search pick the best of many validation AUCs, so chance reaches further.
+# Early stopping picks the best of many validation AUCs, so chance reaches further.
+_BETTER_THAN_CONSTANT = 3.0
 _SKILLED_FROM = 4.0
 _LOSS_ALLOWANCE = 0.002
 _AUC_ALLOWANCE = 0.002
@@ -45,6 +46,19 @@ class Ruling:
     candidate: dict[str, Any] | None = None
     published: dict[str, Any] | None = None
     accepted: list[str] = dataclasses.field(default_factory=list)
+
+
+def judge_first(candidate: TrainedModel) -> list[str]:
+    """What speaks against a folder's first model: that it is no better than a constant."""
+    results = candidate.record.metrics
+    summaries = [results[rows] for rows in ("valid", "test") if rows in results]
+    judged = [s for s in summaries if min(s["clicks"], s["rows"] - s["clicks"]) >= FEWEST_CLICKS]
+    if not judged or any(s["auc"] - 0.5 > _BETTER_THAN_CONSTANT * _auc_error(s) for s in judged):
+        return []
+    return [
+        f"it is no better than a constant, as its AUC of {judged[0]['auc']:.4f} on "
+        f"{judged[0]['clicks']:,.0f} clicks may be chance: check the labels, or give more rows"
+    ]
 
 
 def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: History) -> Ruling:

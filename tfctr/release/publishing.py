@@ -8,12 +8,13 @@ from tfctr.allocator import release_freed_memory
 from tfctr.errors import InputError, NotPublishedError
 from tfctr.evaluation.report.page import render_report
 from tfctr.release.folder import ModelFolder
-from tfctr.release.gate import Ruling, judge_candidate
+from tfctr.release.gate import Ruling, judge_candidate, judge_first
 from tfctr.release.saved_model import check_saved_model, write_saved_model
 from tfctr.release.storage import folder_history, load_run, save_run
 from tfctr.trained import TrainedModel
 
 _CHECKED_ROWS = 256
+_FIRST = "There is no published version to compare with."
 
 
 def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
@@ -21,11 +22,11 @@ def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
     record, features = trained.record, trained.features
     with folder.locked():
         record.metrics.pop("gate", None)
-        objections = []
-        if folder.published():
-            ruling = _ruling(trained, folder)
-            objections = ruling.objections
-            findings = {"against": folder.find(), "forced": force and bool(objections)}
+        served = folder.find() if folder.published() else None
+        ruling = _ruling(trained, folder) if served else Ruling(judge_first(trained), _FIRST)
+        objections = ruling.objections
+        if served or objections:
+            findings = {"against": served, "forced": force and bool(objections)}
             record.metrics["gate"] = findings | dataclasses.asdict(ruling)
         with folder.new_run() as (version, place):
             record.metrics["version"] = version
@@ -37,10 +38,10 @@ def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
             check_saved_model(place / "export", features.columns, rows, trained.score(rows))
             (place / "report.html").write_text(render_report(record.metrics), encoding="utf-8")
         if objections and not force:
+            serving = f"Version {served} is still served" if served else "Nothing is served"
             raise NotPublishedError(
-                f"Run {version} was not published: {'; '.join(objections)}. Version "
-                f"{folder.find()} is still served, and the run is kept in "
-                f"{folder.run_path(version)}. To publish it anyway: "
+                f"Run {version} was not published: {'; '.join(objections)}. {serving}, and the "
+                f"run is kept in {folder.run_path(version)}. To publish it anyway: "
                 f"tfctr-train --out {folder.path} --publish {version}"
             )
         folder.publish(version)

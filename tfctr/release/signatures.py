@@ -28,8 +28,10 @@ def serving_module(
     names = schema.input_names(columns)
     specs = [tf.TensorSpec([None], c.dtype, name) for c, name in zip(columns, names, strict=True)]
 
+    # Only training reads how often each row occurs.
+    weights = [w for w in model.weights if w.trainable or not w.name.startswith("row_counts")]
     # The server works out at loading whatever depends on constants alone, such as batch norm.
-    constants = [(weight, weight.numpy()) for weight in model.weights if _is_small(weight)]
+    constants = [(weight, weight.numpy()) for weight in weights if _is_small(weight)]
 
     list_slots = sum(f.slots for f in features.of_columns if features.column(f).separator)
 
@@ -63,7 +65,7 @@ def serving_module(
     }
     # Tracking the Keras model itself would save its optimizer too.
     module = tf.Module()
-    module.weights = [weight.value for weight in model.weights if not _is_small(weight)]
+    module.weights = [weight.value for weight in weights if not _is_small(weight)]
     module.table = features.table
     return module, signatures
 

@@ -1,1 +1,1 @@
-"""From a click log to a fitted model: phases, search, warm start, distribution."""
+"""From a click log to a fitted model: planning, phases, warm start, distribution."""

@@ -14,8 +14,10 @@ import tensorflow as tf
 from tfctr.config import Config
 from tfctr.errors import InputError
 from tfctr.features.vocabulary import RowAllocator
+from tfctr.layers.bayesian import BayesianEmbedding
 from tfctr.layers.tables import Table, id_tables
 from tfctr.layout import Layout
+from tfctr.models.blend import members_of
 from tfctr.optimizers import unwrapped
 from tfctr.training.models import compile_model
 from tfctr.training.own_model import float32_policy, is_built_in
@@ -55,7 +57,11 @@ def hand_over_rows(model: keras.Model, allocator: RowAllocator, layout: Layout) 
     if not allocator.inherited:
         return
     rows, shared = map(np.concatenate, zip(*allocator.inherited, strict=True))
-    tables = [(model.embedding.table, 0)] if is_built_in(model) else id_tables(model, layout)
+    built_in = [member.embedding for member in members_of(model)] if is_built_in(model) else []
+    for embedding in built_in:
+        if isinstance(embedding, BayesianEmbedding):
+            embedding.forget(rows)
+    tables = [(embedding.table, 0) for embedding in built_in] or id_tables(model, layout)
     for table, shift in tables:
         weights = table.numpy()
         weights[rows + shift] = weights[shared + shift]

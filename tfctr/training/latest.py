@@ -9,6 +9,7 @@ from tfctr.features.vocabulary import RowAllocator
 from tfctr.progress import Progress
 from tfctr.recipe import Recipe
 from tfctr.training.growth import hand_over_rows
+from tfctr.training.models import count_rows
 from tfctr.training.preparation import EncodedLog
 from tfctr.training.trainer import Phase, Trainer
 
@@ -32,6 +33,7 @@ def learn_latest(phase: Phase, rows: EncodedLog, recipe: Recipe, trainer: Traine
     if not (latest := rows.latest):
         return
     trainer.progress.say(f"Learning the {len(latest):,} latest rows")
+    count_rows(phase.model, [latest])
     # As many earlier rows keep the model from taking the last hours for the whole day.
     earlier = next(rows.train.shuffled(recipe.epochs, [min(len(latest), rows.train.rows)]))
     labels = latest.labels

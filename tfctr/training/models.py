@@ -1,20 +1,24 @@
 """Builds the model that the settings describe and takes it through its phases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import numpy as np
 
 from tfctr.config import Config
+from tfctr.dataset.rows import Rows
 from tfctr.errors import InputError
+from tfctr.layers.bayesian import BayesianEmbedding
+from tfctr.layers.settings import derived_seed
 from tfctr.layout import Layout
 from tfctr.metrics import logit
-from tfctr.models import FM, FNN, MODELS, CTRModel
+from tfctr.models import FNN, MODELS, CTRModel
 from tfctr.models.base import DeepModel
+from tfctr.models.blend import Blend, members_of
 from tfctr.optimizers import LazyAdam, LazyFtrl
 from tfctr.recipe import Recipe
-from tfctr.training.own_model import is_built_in, leave_mixed_precision, require_logits
+from tfctr.training.own_model import all_layers, is_built_in, leave_mixed_precision, require_logits
 from tfctr.training.preparation import EncodedLog
 from tfctr.training.rbm import pretrain_hidden_layers
 from tfctr.training.trainer import Phase, Trainer
@@ -34,43 +38,73 @@ def train_phases(
     layout, store = rows.features.layout, rows.train
     base_logit = float(logit(store.click_weight / store.total_weight))
     biases = np.zeros(positions, np.float32)
+    settings = [
+        own.updated(seed=derived_seed(recipe.seed, 100 + at) if at else recipe.seed)
+        for at, own in enumerate(recipe.of_members())
+    ]
 
-    def train(name: str, model: keras.Model, settings: Recipe, is_last: bool = True) -> Phase:
-        if isinstance(model, CTRModel) and not make_model:
-            model.start_at(base_logit)
+    def blended(members: list[Any]) -> keras.Model:
+        for member in members:
+            member.start_at(base_logit)
+        paces = [own.learning_rate / recipe.learning_rate for own in settings]
+        return Blend(members, paces, [own.l2 for own in settings]) if recipe.members else members[0]
+
+    def train(name: str, model: keras.Model, own: Recipe, **more: Any) -> Phase:
         with scope():
-            compile_model(model, settings)
-        return trainer.train(name, model, rows, settings, biases, is_last=is_last)
+            compile_model(model, own)
+        return trainer.train(name, model, rows, own, biases, **more)
 
     if recipe.model != "fnn" or recipe.pretrain == "none":
         with scope():
-            model = make_model(layout) if make_model else _new_model(recipe.model, layout, recipe)
             if make_model:
-                require_logits(model, rows.valid.inputs)
+                require_logits(model := make_model(layout), rows.valid.inputs)
+            else:
+                model = blended([_new_model(recipe.model, layout, own) for own in settings])
+        count_rows(model, store)
         phase = train(recipe.model, model, recipe)
         if not is_built_in(model):
             leave_mixed_precision(model)
         return [phase]
 
     with scope():
-        fm = _new_model("fm", layout, recipe)
+        fms = blended([_new_model("fm", layout, own) for own in settings])
+    count_rows(fms, store)
     own = recipe.updated(
         epochs=recipe.fm_epochs or recipe.epochs,
-        learning_rate=recipe.fm_learning_rate,
-        l2=recipe.fm_l2,
+        learning_rate=recipe.fm_learning_rate or recipe.learning_rate,
+        l2=recipe.fm_l2 or 0.0,
     )
-    first = train("fm", fm, own, is_last=False)
-    biases = first.position_biases
-    assert isinstance(fm, FM)
+    first = train("fm", fms, own, is_last=False)
+    biases, keeps_fm = first.position_biases, recipe.pretrain == "fm"
     with scope():
-        fnn = FNN.from_fm(fm, **_network_arguments(recipe), seed=recipe.seed)
-    if recipe.pretrain == "fm+rbm":
-        errors = pretrain_hidden_layers(fnn, store, recipe.seed)
+        fnns = blended(
+            [
+                FNN.from_fm(fm, **_network_arguments(own), seed=own.seed, keeps_fm=keeps_fm)
+                for fm, own in zip(members_of(fms), settings, strict=True)
+            ]
+        )
+    for fnn in () if keeps_fm else members_of(fnns):
+        errors = pretrain_hidden_layers(fnn, store, fnn.seed)
         listed = ", ".join(f"{error:.3f}" for error in errors)
         trainer.progress.say(f"rbm: reconstruction error of each layer: {listed}")
         for weight in fnn.mlp.weights:
             weight.assign(trainer.cluster.as_on_chief(weight.numpy()))
-    return [first, train("fnn", fnn, recipe)]
+    return [first, train("fnn", fnns, recipe, start=first.best if keeps_fm else None)]
+
+
+def count_rows(model: keras.Model, blocks: Iterable[Rows]) -> None:
+    """Tells the tables that learn their own penalty how often each of their rows occurs."""
+    tables = [layer for layer in all_layers(model) if isinstance(layer, BayesianEmbedding)]
+    if not tables:
+        return
+    layout = tables[0].layout
+    counts = np.zeros(layout.table_rows, np.float32)
+    for rows in blocks:
+        scaled, single = np.split(rows.ids, [layout.scaled_slots], axis=1)
+        ids = np.append(scaled[rows.values[:, : layout.scaled_slots] != 0], single)
+        np.add.at(counts, ids, np.float32(1))
+    for table in tables:
+        table.count(counts)
 
 
 def _new_model(name: str, layout: Layout, recipe: Recipe) -> CTRModel:
@@ -82,6 +116,7 @@ def _new_model(name: str, layout: Layout, recipe: Recipe) -> CTRModel:
         embedding_dim=recipe.embedding_dim,
         init_scale=recipe.init_scale,
         seed=recipe.seed,
+        shrinkage=recipe.shrinkage,
         **network,
     )
 
@@ -97,7 +132,7 @@ def _network_arguments(recipe: Recipe) -> dict[str, Any]:
 
 
 def compile_model(model: keras.Model, config: Config) -> None:
-    optimizer = LazyFtrl if config.model == "lr" else LazyAdam
+    optimizer = LazyFtrl if config.model == "lr" and not config.shrinkage else LazyAdam
     model.compile(
         optimizer(config.learning_rate, l2=config.l2 or 0.0),
         keras.losses.BinaryCrossentropy(from_logits=True),

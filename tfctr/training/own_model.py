@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfctr.errors import InputError
 from tfctr.models import MODELS
+from tfctr.models.blend import members_of
 
 _ROWS = 61
 _RANDOM_TRIALS = 20
@@ -57,7 +58,7 @@ def _outputs(model: keras.Model, inputs: dict[str, tf.Tensor]) -> Iterator[tf.Te
 
 
 def is_built_in(model: keras.Model) -> bool:
-    return type(model) in MODELS.values()
+    return all(type(member) in MODELS.values() for member in members_of(model))
 
 
 def leave_mixed_precision(model: keras.Model) -> None:

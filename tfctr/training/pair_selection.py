@@ -1,67 +1,85 @@
-"""Finds the ids and id pairs whose click rates explain what a trained model gets wrong."""
+"""Finds the pairs of fields whose click rates explain what the fields can't, each on its own."""
 
 import itertools
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from tfctr.dataset.rows import Rows, joined
-from tfctr.features.crosses import joint_keys
-from tfctr.features.rates import RATE_BUCKETS, rate_buckets
+from tfctr.dataset.rows import Labels
+from tfctr.features.clicks import RATE_BUCKETS, rate_buckets
 from tfctr.metrics import logit, sigmoid
-from tfctr.training.preparation import EncodedLog
 
-_MOST_FIELDS = 24
-_MOST_PAIRS = 16
-_JUDGED_ROWS = 60_000
-# In standard errors. The pairs are judged on the rows that chose them, so luck must be ruled out.
-_SIGNIFICANT = 5.0
+_MOST_FIELDS = 16
+_SWEEPS = 4
+_PRIOR_CURVATURE = 4.0
 # A short step leaves something for similar pairs to explain, and the network can use them all.
 _STEP = 0.5
 
 
-def useful_pairs(rows: EncodedLog, ctr: np.ndarray) -> list[tuple[str, ...]]:
-    """Boosts the validation rows' predictions with one pair's rate buckets at a time."""
-    judged, features = slice(None, None, -(-len(ctr) // _JUDGED_ROWS)), rows.features
-    train, valid = (
-        own.but(ids=np.asfortranarray(own.ids))
-        for own in (joined(list(rows.train)), rows.valid.take(judged))
-    )
-    labels = valid.labels.clicks
-    logits = logit(ctr[judged])
-    center = float(logit(train.labels.clicks.mean()))
+def useful_pairs(
+    keys: Mapping[str, np.ndarray], train: Labels, valid: Labels, most: int
+) -> list[tuple[str, str]]:
+    """Boosts an additive model's predictions with one pair's rate buckets at a time.
 
-    def keys(sources: tuple[str, ...], own: Rows) -> np.ndarray:
-        return joint_keys(*(features.ids_of(sources[end], own) for end in (0, -1)))
+    Args:
+        keys: Each field's key in each training row, and then in each validation row.
+    """
+    codes = {name: pd.factorize(own)[0] for name, own in keys.items()}
+    sizes = {name: int(own.max()) + 1 for name, own in codes.items()}
+    train, valid = (own.but(weights=own.weights / own.weights.mean()) for own in (train, valid))
+    logits = _additive_logits(list(codes.values()), train)[len(train) :]
 
-    def buckets(sources: tuple[str, ...]) -> np.ndarray:
-        codes, distinct = pd.factorize(keys(sources, valid))
-        # Keys that validation lacks fall into the spare bin 0.
-        bins = pd.Index(distinct).get_indexer(keys(sources, train)) + 1
-        counts = np.bincount(bins, minlength=len(distinct) + 1)[1:]
-        clicks = np.bincount(bins, train.labels.clicks, len(distinct) + 1)[1:]
-        return rate_buckets(counts, clicks, center)[codes]
+    def buckets(first: str, second: str) -> np.ndarray | None:
+        pairs, distinct = pd.factorize(codes[first] * sizes[second] + codes[second])
+        # An ad and its campaign are no more than the ad.
+        if len(distinct) < 1.05 * sizes[first]:
+            return None
+        learned, judged = np.split(pairs, [len(train)])
+        shown, clicked = (
+            np.bincount(learned, term, len(distinct))[judged]
+            for term in (train.weights, train.click_weights)
+        )
+        return rate_buckets(shown, clicked, float(logit(train.rate)))
 
-    def variety(field: str) -> int:
-        return len(pd.unique(features.ids_of(field, valid)))
-
-    joinable = [field.name for field in features.fields if field.is_joinable]
-    fields = sorted(joinable, key=variety, reverse=True)[:_MOST_FIELDS]
-    singles = [(field,) for field in fields]
-    candidates = {pair: buckets(pair) for pair in [*singles, *itertools.combinations(fields, 2)]}
-    chosen: list[tuple[str, ...]] = []
-    while candidates and len(chosen) < _MOST_PAIRS:
-        predicted = sigmoid(logits)
-        errors, curvature = labels - predicted, predicted * (1 - predicted)
+    fields = sorted(sizes, key=lambda name: (-sizes[name], name))[:_MOST_FIELDS]
+    pairs = itertools.combinations(fields, 2)
+    candidates = {pair: own for pair in pairs if (own := buckets(*pair)) is not None}
+    chosen: list[tuple[str, str]] = []
+    # In standard errors: about as far as the luckiest of so many useless pairs gets.
+    by_luck = np.sqrt(2 * np.log(len(candidates) + 10))
+    while candidates and len(chosen) < most:
+        errors, curvature = _derivatives(logits, valid)
         steps = {pair: _newton_step(own, errors, curvature) for pair, own in candidates.items()}
         best = max(steps, key=lambda pair: steps[pair][0])
         significance, shifts = steps[best]
-        if significance < _SIGNIFICANT:
+        if significance < by_luck:
             break
         chosen.append(best)
         logits = logits + _STEP * shifts[candidates.pop(best)]
         candidates = {pair: own for pair, own in candidates.items() if steps[pair][0] > 0}
     return chosen
+
+
+def _derivatives(logits: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    predicted = sigmoid(logits)
+    return labels.weights * (labels.clicks - predicted), labels.weights * predicted * (
+        1 - predicted
+    )
+
+
+def _additive_logits(fields: list[np.ndarray], train: Labels) -> np.ndarray:
+    """Of all rows, by a logistic regression that is fitted to the first ones a field at a time."""
+    logits, rows = np.full(len(fields[0]), logit(train.rate)), slice(len(train))
+    effects = [np.zeros(codes.max() + 1) for codes in fields]
+    for _, (codes, own) in itertools.product(range(_SWEEPS), zip(fields, effects, strict=True)):
+        slopes, curvatures = (
+            np.bincount(codes[rows], term, len(own)) for term in _derivatives(logits[rows], train)
+        )
+        steps = ((slopes - _PRIOR_CURVATURE * own) / (curvatures + _PRIOR_CURVATURE)).clip(-1, 1)
+        own += steps
+        logits += steps[codes]
+    return logits
 
 
 def _newton_step(

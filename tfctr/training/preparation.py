@@ -1,4 +1,4 @@
-"""Encodes a log's rows for training, once for each distinct choice of features."""
+"""Encodes a log's rows for training."""
 
 import dataclasses
 import itertools
@@ -12,7 +12,7 @@ from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.rows import Labels, Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
-from tfctr.dataset.timeline import Timeline
+from tfctr.dataset.timeline import Folds, Timeline
 from tfctr.errors import InputError
 from tfctr.features import fitting
 from tfctr.features.census import hashes_of, take_census
@@ -22,7 +22,7 @@ from tfctr.features.replay import Replay
 from tfctr.features.vocabulary import RowAllocator
 from tfctr.io.prefetch import prefetched
 from tfctr.progress import Progress
-from tfctr.recipe import Recipe, recipe_for
+from tfctr.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,7 @@ class EncodedLog:
 
 
 class Preparation:
-    """Counts the training rows' ids once, and remembers each encoding that it has made.
+    """Counts the training rows' ids, and then encodes them once.
 
     Args:
         known: Features that are to be used as they are, or followed.
@@ -56,79 +56,63 @@ class Preparation:
     def __init__(
         self,
         log: ClickLog,
+        recipe: Recipe,
         progress: Progress,
         known: Features | None = None,
         seen: SeenRows | None = None,
     ) -> None:
-        self.log, self.seen, self._progress = log, seen, progress
-        self._made: dict[tuple[object, ...], EncodedLog] = {}
+        self.log, self.seen, self._recipe, self._progress = log, seen, recipe, progress
         if seen and log.timeline:
             self._train_on_unseen(seen)
         log, latest = self.log, [self.log.valid] * log.learns_latest
-        known = known or self._draft(recipe_for(log.config, log.train_rows))
+        self._known = known or fitting.draft_features(log.inputs, log.sample, recipe)
         blocks = itertools.chain(self._blocks("counting ids"), latest)
         rows = log.train_rows + sum(map(len, latest))
-        self.census = take_census(blocks, rows, known, log.config)
+        self.census = take_census(blocks, rows, self._known, log.config)
         if not (latest or log.is_small):
             self.seen = self.census.seen.after(seen) if seen else self.census.seen
         if self.seen and not log.is_small:
             self._validate_on_unseen(self.seen)
 
-    def of_columns(self, recipe: Recipe) -> EncodedLog:
-        """The rows without derived fields."""
-        draft, allocator = self._draft(recipe), RowAllocator()
-        key = (*draft.of_columns, recipe.min_count)
-        if key not in self._made:
-            features = fitting.fit_columns(draft, self.census, recipe, allocator)
-            self._made[key] = self._encoded(features, allocator, recipe, is_first=True)
-        return self._made[key]
+    def fitted(self) -> EncodedLog:
+        allocator = RowAllocator()
+        features = fitting.fit_columns(self._known, self.census, self._recipe, allocator)
+        return self._with_pairs(self._encoded(features, allocator, is_first=True), allocator)
 
-    def fitted(self, recipe: Recipe) -> EncodedLog:
-        first, draft = self.of_columns(recipe), self._draft(recipe)
-        key = (first.features, *draft.derived)
-        if key not in self._made:
-            self._made[key] = self._derived(
-                first, *fitting.fit_derived(first.features, draft, first.train, recipe)
-            )
-        return self._made[key]
-
-    def following(
-        self, earlier: Features, days: int, recipe: Recipe
-    ) -> tuple[EncodedLog, RowAllocator]:
+    def following(self, days: int) -> tuple[EncodedLog, RowAllocator]:
         """The rows under the features so many days on, and which table rows changed hands."""
-        allocator = earlier.allocator()
-        features = fitting.follow_columns(earlier, days, self.census, allocator, recipe)
-        first = self._encoded(features, allocator, recipe)
-        derived = fitting.follow_derived(features, earlier, first.train, allocator, recipe)
-        return self._derived(first, *derived), allocator
+        allocator = self._known.allocator()
+        features = fitting.follow_columns(self._known, days, self.census, allocator, self._recipe)
+        return self._with_pairs(self._encoded(features, allocator), allocator), allocator
 
-    def as_given(self, features: Features, recipe: Recipe) -> EncodedLog:
+    def as_given(self) -> EncodedLog:
         """Under the same layout. Click rates start over, as they may have counted these rows."""
-        if features.statistics and not self.log.timeline:
-            raise InputError(
-                "This encoder's click rates need a log in time order, and validation rows that "
-                "come after the training rows. Leave valid= out, or make another encoder."
-            )
-        blank = dataclasses.replace(features, statistics={}, borrowed=None)
-        first = self._encoded(blank, RowAllocator(), recipe)
-        return self._derived(first, *fitting.relearned(first.features, first.train, recipe))
-
-    def forget(self) -> None:
-        """Frees the encodings that nothing else holds, and their rows on disk."""
-        self._made.clear()
-        self.census.counts.clear()
-
-    def _draft(self, recipe: Recipe) -> Features:
-        return fitting.draft_features(self.log.inputs, self.log.sample, recipe)
+        blank = dataclasses.replace(self._known, statistics={}, borrowed=None)
+        return self._encoded(blank, RowAllocator())
 
     def _encoded(
-        self, features: Features, allocator: RowAllocator, recipe: Recipe, is_first: bool = False
+        self, features: Features, allocator: RowAllocator, is_first: bool = False
     ) -> EncodedLog:
-        log, timeline = self.log, self.log.timeline
+        self.census.counts.clear()
+        log, recipe = self.log, self._recipe
         latest = [*fitting.encode_and_name(features, [log.valid] * log.learns_latest)]
         rows = fitting.encode_and_name(features, self._blocks("encoding"))
-        if timeline is None:
-            return EncodedLog(features, self._stored(rows), features.encode(log.valid))
+        if log.timeline:
+            return self._in_time_order(features, rows, latest, allocator, log.timeline, is_first)
+        if features.statistic_names:
+            rows = Replay(features, rows, None, Folds(log.period.end or 0.0), recipe).blocks()
+        return EncodedLog(features, self._stored(rows), features.encode(log.valid))
+
+    def _in_time_order(
+        self,
+        features: Features,
+        rows: Iterable[Rows],
+        latest: list[Rows],
+        allocator: RowAllocator,
+        timeline: Timeline,
+        is_first: bool,
+    ) -> EncodedLog:
+        log, recipe = self.log, self._recipe
         newcomers = Newcomers(features, allocator, timeline, is_first)
         held_out = newcomers.note(latest[0]) if latest else None
         replay = Replay(features, map(newcomers.note, rows), held_out, timeline, recipe)
@@ -149,9 +133,11 @@ class Preparation:
         unhidden = replay.latest and newcomers.shown(replay.latest)
         return EncodedLog(features, train, valid.but(ids=stand_ins[valid.ids]), unhidden, stand_ins)
 
-    def _derived(self, first: EncodedLog, features: Features, rows: Iterable[Rows]) -> EncodedLog:
-        if not features.derived:
+    def _with_pairs(self, first: EncodedLog, allocator: RowAllocator) -> EncodedLog:
+        if not first.features.derived:
             return first
+        features = fitting.fit_derived(first.features, first.train, allocator, self._recipe)
+        rows = map(features.with_derived, first.train)
         valid = features.with_derived(first.valid)
         latest = first.latest and features.with_derived(first.latest)
         return EncodedLog(features, self._stored(rows), valid, latest, first.stand_ins)

@@ -20,10 +20,15 @@ History = list[dict[str, Any]]
 
 
 class LoopState(msgspec.Struct):
-    """How far a phase has come. The losses are those since the last validation."""
+    """How far a phase has come. The losses are those since the last validation.
+
+    Attributes:
+        cooling: The steps between which the learning rate falls to 0.
+    """
 
     average: MovingAverage
     stopping: EarlyStopping
+    cooling: tuple[float, float]
     steps: int = 0
     loss_sum: float = 0.0
     loss_steps: int = 0

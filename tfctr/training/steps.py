@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.dataset.rows import Labels, Rows
+from tfctr.models.blend import Blend, members_of
 from tfctr.optimizers import LazyAdam, unwrapped
 from tfctr.training.cluster import Cluster
 
@@ -72,8 +73,19 @@ class Stepper:
             (rows.inputs, rows.labels.for_loss().arrays()),
         )
 
-    def train(self, batches: Batches) -> float:
-        """Takes a step on each arranged batch. Returns the sum of their losses."""
+    def train(self, batches: Batches, cooling: float = 1.0) -> float:
+        """Takes a step on each arranged batch, at this share of the rate. Sums their losses."""
+        if cooling == 1:
+            return self._train(batches)
+        # Callbacks may set the rate between calls, so it is put back.
+        optimizer = self._groups[0][0]
+        rate = optimizer.learning_rate.numpy()
+        optimizer.learning_rate = rate * cooling
+        loss = self._train(batches)
+        optimizer.learning_rate = rate
+        return loss
+
+    def _train(self, batches: Batches) -> float:
         each = tf.nest.map_structure
         run = self._run.get_concrete_function(
             each(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batches)
@@ -102,20 +114,23 @@ class Stepper:
 
     @tf.autograph.experimental.do_not_convert
     def _step(self, batch: Batches) -> tf.Tensor:
-        inputs, labels = batch[0], Labels(**batch[1])
+        inputs, labels, model = batch[0], Labels(**batch[1]), self._model
         with tf.GradientTape() as tape:
-            logits = tf.cast(tf.reshape(self._model(inputs, training=True), [-1]), tf.float32)
+            # Each member of a blend learns by itself, which keeps their mistakes apart.
+            apart, members = {"apart": True} if isinstance(model, Blend) else {}, members_of(model)
+            logits = tf.reshape(model(inputs, training=True, **apart), [-1, len(members)])
+            logits = tf.cast(tf.transpose(logits), tf.float32)
             for biases in self.position_biases:
                 logits += tf.gather(biases.value, labels.positions)
             loss = labels.loss(logits) * self._loss_scale
-            penalty = sum(tf.cast(term, tf.float32) for term in self._model.losses)
+            penalty = sum(tf.cast(term, tf.float32) for term in model.losses)
             penalised = loss + penalty / self._cluster.replicas
         gradients = _gradients(tape, penalised, [variables for _, variables in self._groups])
         for (optimizer, variables), own in zip(self._groups, gradients, strict=True):
             # A weight that the model doesn't use has no gradient, and Keras would warn of it.
             used = [pair for pair in zip(own, variables, strict=True) if pair[0] is not None]
             optimizer.apply_gradients(used)
-        return loss
+        return loss / len(members)
 
 
 def _gradients(tape: tf.GradientTape, loss: tf.Tensor, variables: Any) -> Any:

@@ -26,10 +26,12 @@ from tfctr.training.preparation import EncodedLog
 from tfctr.training.resuming import History, LoopState, PhaseCheckpoint
 from tfctr.training.steps import Stepper
 from tfctr.training.tensorboard import scalar_writer
-from tfctr.training.weights import EarlyStopping, MovingAverage, assign
+from tfctr.training.weights import EarlyStopping, MovingAverage, assign, read
 
 _CALL_ROWS = 65_536
-_AVERAGES_PER_EPOCH = 8
+_CALLS_PER_EPOCH = 8
+# The last share of the steps, over which the learning rate falls to 0.
+_COOLED = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,10 +104,16 @@ class Trainer:
         *,
         least_epochs: int = 0,
         is_last: bool = True,
+        start: dict[str, Any] | None = None,
     ) -> Phase:
-        """Trains a compiled model. The weights kept have had `least_epochs` or more."""
+        """Trains a compiled model. The weights kept have had `least_epochs` or more.
+
+        Args:
+            start: An earlier phase's history entry for the very function that the model begins as.
+        """
         release_freed_memory()
-        phase = _Loop(self, name, model, rows, recipe, position_biases, least_epochs).run(is_last)
+        loop = _Loop(self, name, model, rows, recipe, position_biases, least_epochs)
+        phase = loop.run(is_last, start)
         release_freed_memory()
         return phase
 
@@ -137,7 +145,9 @@ class _Loop:
         self._checkpoint.identify(model, rows.valid, recipe.model == "custom", cluster)
         stopping = EarlyStopping(least_epochs * self._epoch_steps)
         restored = self._checkpoint.restore(cluster, trainer.progress)
-        self._at = restored or LoopState(MovingAverage(recipe.averaging), stopping)
+        last = recipe.epochs * self._epoch_steps
+        cooling = (1 - _COOLED) * last, last
+        self._at = restored or LoopState(MovingAverage(recipe.averaging), stopping, cooling)
         if restored:
             trainer.progress.say(f"{name}: resuming from the checkpoint at epoch {self._epoch:.2f}")
         self._clock = time.monotonic()
@@ -146,8 +156,11 @@ class _Loop:
     def _epoch(self) -> float:
         return self._at.steps / self._epoch_steps
 
-    def run(self, is_last: bool) -> Phase:
+    def run(self, is_last: bool, start: dict[str, Any] | None) -> Phase:
         at, model = self._at, self._model
+        if start and not at.history:
+            at.stopping.judge(0, 0, start["cost"], read(self._stepper.weights))
+            at.history.append(start | {"phase": self._name, "epoch": 0.0, "steps": 0, "seconds": 0})
         model.stop_training = False
         self._callbacks.on_train_begin()
         try:
@@ -168,7 +181,7 @@ class _Loop:
         epoch, done = divmod(at.steps, self._epoch_steps)
         total = self._epoch_steps * stepper.batch_size
         validations = _marks(self._epoch_steps, self._recipe.validations_per_epoch)
-        calls = max(-(-total // _CALL_ROWS), _AVERAGES_PER_EPOCH if at.average.epochs else 1)
+        calls = max(-(-total // _CALL_ROWS), _CALLS_PER_EPOCH)
         calls = len(validations) * -(-calls // len(validations))
         ends = sorted(validations | _marks(self._epoch_steps, calls))
         pieces = self._rows.train.shuffled(epoch, np.diff([0, *ends]) * stepper.batch_size)
@@ -178,7 +191,9 @@ class _Loop:
             for end, batches in prefetched(remaining):
                 steps = end - at.steps % self._epoch_steps
                 self._callbacks.on_train_batch_begin(end - steps)
-                loss = self._finite(stepper.train(batches), "loss")
+                begin, last = at.cooling
+                cooling = min((last - at.steps - steps / 2) / (last - begin), 1)
+                loss = self._finite(stepper.train(batches, max(cooling, 0)), "loss")
                 at.steps += steps
                 at.loss_sum, at.loss_steps = at.loss_sum + loss, at.loss_steps + steps
                 at.average.update(stepper.weights, steps / self._epoch_steps)
@@ -227,7 +242,14 @@ class _Loop:
         if at.stopping.stale:
             optimizer.learning_rate = entry["learning_rate"] * recipe.rate_cut
         wishes = [listener(at.history) for listener in self._trainer.listeners]
-        is_over = at.stopping.stale == recipe.patience or self._epoch >= recipe.epochs
+        is_spent, is_cooling = at.stopping.is_spent(cost, recipe.patience), at.steps > at.cooling[0]
+        if is_spent and not (is_cooling or at.average.epochs):
+            # Without an average to smooth the steps' noise, it cools until the next validation.
+            marks = _marks(self._epoch_steps, recipe.validations_per_epoch)
+            done = at.steps % self._epoch_steps
+            at.cooling = at.steps, at.steps + min(mark for mark in marks if mark > done) - done
+            is_spent = False
+        is_over = is_spent or at.steps >= at.cooling[1]
         at.finished = is_over or self._model.stop_training or any(wishes)
 
     def _finite(self, number: float, what: str) -> float:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 # Smaller gains still make a new best, but don't keep a run going.
 _WORTHWHILE_GAIN = 5e-5
+_RISEN = 1e-3
 
 
 class MovingAverage(msgspec.Struct):
@@ -51,6 +52,10 @@ class EarlyStopping(msgspec.Struct):
     cost: float = 0.0
     stale: int = 0
     values: list[Any] = []
+
+    def is_spent(self, cost: float, patience: int) -> bool:
+        """A cost that has not risen may be on a plateau, and gets twice the patience."""
+        return self.stale >= patience * (1 if cost - self.cost > _RISEN * abs(self.cost) else 2)
 
     def judge(self, number: int, step: int, cost: float, values: list[tf.Tensor]) -> None:
         gain = self.cost - cost if self.best_step >= self.first_step else math.inf

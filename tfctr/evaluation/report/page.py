@@ -23,7 +23,6 @@ th, td { padding: .2em 1.4em .2em 0; text-align: left; border: 0; border-bottom:
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(340px, 1fr)); gap: 1em }
 figure { margin: 0 } figcaption { font-weight: 600 } img { width: 100% }
 </style>"""
-_NO_SEARCH = "<p>No search was run.</p>"
 
 
 def render_report(results: Results) -> str:
@@ -43,8 +42,9 @@ def render_report(results: Results) -> str:
             f'<img alt="{escape(caption)}" src="{source}"></figure>'
         )
     parts += ["</div>", "<h2>Phases</h2>", tables.phases_table(results).to_html()]
-    parts += ["<h2>Columns</h2>", tables.columns_table(results).to_html(), "<h2>Search</h2>"]
-    parts.append(tables.search_table(results).to_html() if results["search"] else _NO_SEARCH)
+    parts += ["<h2>Columns</h2>", tables.columns_table(results).to_html()]
+    if results["members"]:
+        parts += ["<h2>Members of the blend</h2>", tables.members_table(results).to_html()]
     return "\n".join([*parts, "</html>\n"])
 
 

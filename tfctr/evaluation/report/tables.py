@@ -21,7 +21,7 @@ _SHOWN = {
     "epoch": ("best epoch", ".2f"),
     "val_auc": ("valid AUC", ".4f"),
     "val_loss": ("valid log loss", ".4f"),
-    "seconds": ("seconds", ".1f"),
+    "share": ("share", ".0%"),
     "missing": ("missing", ".1%"),
     "missing_in_training": ("in training", ".1%"),
     "unseen": ("unseen", ".1%"),
@@ -53,9 +53,14 @@ def phases_table(results: Results) -> pd.DataFrame:
     return _table("phase", rows, "epoch", "val_auc", "val_loss")
 
 
-def search_table(results: Results) -> pd.DataFrame:
-    rows = [(trial["name"], trial | {"": "kept" * trial["kept"]}) for trial in results["search"]]
-    return _table("change tried", rows, "val_auc", "val_loss", "seconds", "")
+def members_table(results: Results) -> pd.DataFrame:
+    is_deep = results["model"] != "fm"
+    rows = [
+        (f"k = {own['embedding_dim']}" + f", {' × '.join(map(str, own['hidden']))}" * is_deep, own)
+        for own in results["members"]
+    ]
+    measured = ["val_auc", "val_loss"] * ("val_auc" in results["members"][0])
+    return _table("member", rows, "shrinkage", "share", *measured)
 
 
 def columns_table(results: Results) -> pd.DataFrame:

@@ -36,12 +36,13 @@ def columns_text(log: ClickLog) -> str:
 
 
 def summary_text(results: Results) -> str:
-    kept = [trial["name"] for trial in results["search"][1:] if trial["kept"]]
-    recipe = f", with {', '.join(kept)}" if kept else ""
-    lines = [f"{results['model']} on {results['train_rows']:,} rows{recipe}", *results["notes"]]
+    blend = f", as a blend of {len(results['members'])}" if results["members"] else ""
+    lines = [f"{results['model']} on {results['train_rows']:,} rows{blend}", *results["notes"]]
     lines += [f"Left out {name!r}: {reason}." for name, reason in results["left_out"].items()]
     if len(results["phases"]) > 1:
         lines += ["", _aligned(tables.phases_table(results))]
+    if results["members"]:
+        lines += ["", _aligned(tables.members_table(results))]
     summaries = tables.own_metrics(results)
     if "gate" in results:
         summaries |= tables.gate_metrics(results)
