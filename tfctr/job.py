@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -47,7 +48,8 @@ class Origin:
     def served_by(cls, folder: ModelFolder) -> "Origin":
         path = folder.run_path(folder.find())
         record = load_record(path)
-        return cls(record, folder_history(folder, record), lambda: load_run(path, record))
+        load = functools.cache(lambda: load_run(path, record))
+        return cls(record, folder_history(folder, record), load)
 
 
 @dataclasses.dataclass(frozen=True)

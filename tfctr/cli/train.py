@@ -13,6 +13,7 @@ from tfctr.errors import InputError, NotPublishedError
 if TYPE_CHECKING:
     from tfctr.dataset.clicklog import Sources
     from tfctr.release.folder import ModelFolder
+    from tfctr.release.gate import Ruling
     from tfctr.trained import TrainedModel
 
 _DEMO_ROWS = 24_000
@@ -118,12 +119,17 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
             print(f"{error} Nothing was changed: version {folder.find()} is served.")
             return
         trained = job.train(folder.checkpoint)
-        del job
         if is_chief:
-            _publish(trained, folder, arguments)
+            from tfctr.release.publishing import rule_on
+
+            ruling = rule_on(trained, folder, job.origin and job.origin.load())
+            del job
+            _publish(trained, folder, ruling, arguments)
 
 
-def _publish(trained: "TrainedModel", folder: "ModelFolder", arguments: argparse.Namespace) -> None:
+def _publish(
+    trained: "TrainedModel", folder: "ModelFolder", ruling: "Ruling", arguments: argparse.Namespace
+) -> None:
     from tfctr.dataset.synthetic import demo_log
     from tfctr.release.publishing import publish
     from tfctr.run import Run
@@ -131,7 +137,7 @@ def _publish(trained: "TrainedModel", folder: "ModelFolder", arguments: argparse
 
     run, refusal = Run(trained), None
     try:
-        version = publish(trained, folder, arguments.force)
+        version = publish(trained, folder, arguments.force, ruling)
     except NotPublishedError as error:
         refusal = error
     clear_checkpoints(folder.checkpoint)

@@ -18,7 +18,7 @@ from tfctr.trained import TrainedModel
 
 MORE_CLICKS, FEWER_CLICKS = "more clicks", "fewer clicks"
 # How far one run may move the level of the predictions, until the change has lasted.
-LEVEL_STEP = 1.07
+_LEVEL_STEP = 1.07
 _ODD_LEVEL, _ODD_STRETCH = 1.5, 2.0
 _STRETCHES = 24
 # In standard errors. Every column is looked at on every day.
@@ -92,6 +92,13 @@ def nearest_expected(rate: float, predicted: float, usual: float, slack: float =
     return float(np.clip(rate, min(predicted, usual) / slack, max(predicted, usual) * slack))
 
 
+def followed_level(rate: float, predicted: float, usual: float) -> float:
+    """What to predict after a day with this click rate. The odder it is, the less it counts."""
+    expected = nearest_expected(rate, predicted, usual)
+    step = nearest_expected(rate, predicted, usual, _LEVEL_STEP)
+    return step if step == rate else expected + (step - expected) ** 2 / (rate - expected)
+
+
 def _covers_several_days(period: Period, before: Period) -> bool:
     if period.start is None or period.end is None or before.end is None:
         return False
@@ -106,7 +113,7 @@ def _examine(
     unseen = {name: labels.mean(mask) for name, mask in masks.items()}
     day = first_day(labels, summarize_columns(rows, earlier.features.columns), unseen, period)
     predicted, usual, auc = labels.mean(scores), past[-1].level, labels.auc(scores)
-    day.level = nearest_expected(labels.rate, predicted, usual, LEVEL_STEP)
+    day.level = followed_level(labels.rate, predicted, usual)
     day.forecast_auc = None if math.isnan(auc) else auc
     findings = [
         finding
@@ -132,7 +139,7 @@ def _level_findings(labels: Labels, predicted: float, usual: float) -> Iterator[
     rate, total = labels.rate, labels.weights.sum()
     expected = nearest_expected(rate, predicted, usual)
     surprise = abs(count_surprise(rate * total, expected * total, labels.click_weights))
-    if rate == nearest_expected(rate, predicted, usual, LEVEL_STEP) or surprise < 2:
+    if rate == nearest_expected(rate, predicted, usual, _LEVEL_STEP) or surprise < 2:
         return
     name = MORE_CLICKS if rate > expected else FEWER_CLICKS
     if rate == nearest_expected(rate, predicted, usual, _ODD_LEVEL) or surprise < _BEYOND_CHANCE:

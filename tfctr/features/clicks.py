@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tfctr.dataset.counting import largest
+from tfctr.dataset.split import DAY
 from tfctr.metrics import logit, sigmoid
 
 # An hour for what is in the news, a week for what lasts.
@@ -110,6 +111,11 @@ class FadingCounts:
         self.counts[places] = self._faded(places, now) + sums[known].reshape(-1, *self.totals.shape)
         self.stamps[places] = now
         self.firsts[places] = np.minimum(self.firsts[places], firsts[known])
+
+    def came_first(self, keys: np.ndarray) -> np.ndarray:
+        """Which of these keys came within a day of the oldest that is counted."""
+        firsts = np.append(self.firsts, np.inf)
+        return firsts[self._index.get_indexer(keys)] < firsts.min() + DAY
 
     def codes(
         self, keys: np.ndarray, pack: Callable[[Known], np.ndarray], time: float = -np.inf

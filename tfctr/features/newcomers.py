@@ -17,7 +17,13 @@ class Newcomers:
 
     Args:
         is_first: No model came before. Every id is then new in the first period, and is shown.
+
+    Attributes:
+        hides_clocks: Within a log's only period, counts and ages grow with the hour and would pass
+            for it. This keeps them from training.
     """
+
+    hides_clocks = False
 
     def __init__(
         self, features: Features, allocator: RowAllocator, timeline: Timeline, is_first: bool
@@ -54,23 +60,21 @@ class Newcomers:
                 muted.append(field)
         return muted
 
-    def hidden(self, rows: Rows) -> Rows:
-        """The rows as they would have been served."""
+    def hidden(self, rows: Rows, as_served: bool = False) -> Rows:
+        """The rows without what the version that served them could not have known."""
         ids, ages = rows.ids.copy(), self._timeline.ages(rows.labels.times)[:, None]
         has_past = ages < (self._timeline.first_age if self._is_first else np.inf)
         for slots in self._slots:
             own = ids[:, slots]
             is_new = (self._timeline.ages(self._firsts[own]) == ages) & has_past
             ids[:, slots] = np.where(is_new | self._is_muted[own], self._stand_ins[own], own)
-        return rows.but(ids=ids)
+        return rows.but(ids=ids if as_served else self._without_clocks(ids))
 
-    def without_clocks(self, rows: Rows) -> Rows:
-        """Within a log's only period, counts and ages grow with the hour and would pass for it."""
-        ids = rows.ids.copy()
-        for field in self._features.of_columns:
-            if field.statistic:
+    def _without_clocks(self, ids: np.ndarray) -> np.ndarray:
+        for field in self._features.fields:
+            if field.statistic and self.hides_clocks:
                 ids[:, self._features.layout.slots_of(field.name).start] = field.first_row
-        return rows.but(ids=ids)
+        return ids
 
     def for_training(self, rows: Rows) -> Rows:
         """Notes which rows of the table they reach."""
@@ -80,7 +84,7 @@ class Newcomers:
     def shown(self, rows: Rows) -> Rows:
         """The rows with every id that has a row of its own."""
         ids = np.where(self._is_muted[rows.ids], self._stand_ins[rows.ids], rows.ids)
-        return rows.but(ids=ids)
+        return rows.but(ids=self._without_clocks(ids))
 
     def settle(self) -> np.ndarray:
         """For each table row, itself or, if no training has reached it, the one to copy.

@@ -12,11 +12,12 @@ from tfctr.dataset.rows import Rows, joined
 from tfctr.dataset.scratch import Scratch
 from tfctr.dataset.split import DAY
 from tfctr.dataset.timeline import Folds, Timeline
-from tfctr.features.clicks import MAX_KEYS, FadingCounts
+from tfctr.features.clicks import MAX_KEYS, UNKNOWN, FadingCounts
 from tfctr.features.fitted import Features
 from tfctr.recipe import Recipe
 
 _BLOCK_ROWS = 49_152
+_OUTLOOK_ROWS = 20_000
 
 
 class Replay:
@@ -28,7 +29,10 @@ class Replay:
 
     Attributes:
         latest: Those rows with their past, once `blocks` has run out.
+        outlook: Likewise, a sample of the last period's rows, and the same a period later.
     """
+
+    outlook: tuple[Rows, Rows] | None = None
 
     def __init__(
         self,
@@ -71,10 +75,16 @@ class Replay:
         latest, recipe = self.latest, self._recipe
         ages = self._timeline.placed(latest.labels)[0] if latest else np.zeros(0, np.int32)
         codes = np.zeros((len(ages), len(self._counts)), np.int64)
+        sample: list[tuple[Rows, np.ndarray]] = []
         for age in sorted({*self._pieces, *np.unique(ages).tolist()}, reverse=True):
             begin, own = float(self._timeline.begin(age)), np.flatnonzero(ages == age)
+            size = sum(stop - start for _, start, stop in self._pieces.get(age, ()))
+            sample = [] if size else sample
             for rows in self._period(age):
-                yield rows.but(keys=self._codes(rows, begin))
+                known = rows.but(keys=self._codes(rows, begin))
+                chosen = np.arange(0, len(rows), -(-size // _OUTLOOK_ROWS))
+                sample.append((known.take(chosen), _keys(rows)[chosen]))
+                yield known
             if latest and len(own):
                 codes[own] = self._codes(latest.take(own), begin)
             for rows in self._period(age):
@@ -82,8 +92,24 @@ class Replay:
             if latest and len(own):
                 self._count(latest.take(own), recipe.presampled_negatives)
         self.latest = latest and self._with_figures(latest.but(keys=codes))
+        if sample and self._counts:
+            known, keys = joined([own for own, _ in sample]), np.vstack([own for _, own in sample])
+            self.outlook = self._with_figures(known), self._a_period_later(known, keys)
         kept = {n: counts.recent(recipe.evict_after * DAY) for n, counts in self._counts.items()}
         self._features.set_statistics(kept)
+
+    def _a_period_later(self, known: Rows, keys: np.ndarray) -> Rows:
+        """Ages the keys of the first day. Later ones come and go, so that their mix stays alike."""
+        is_old = np.stack(
+            [
+                counts.came_first(own)
+                for counts, own in zip(self._counts.values(), keys.T, strict=True)
+            ],
+            axis=1,
+        )
+        is_old &= _keys(known) != UNKNOWN
+        codes = np.where(is_old, self._codes(known.but(keys=keys)), _keys(known))
+        return self._with_figures(known.but(keys=codes), is_old * self._recipe.refresh_seconds)
 
     def _period(self, age: int) -> Iterator[Rows]:
         def read(stored: Rows, start: int, stop: int) -> Rows:
@@ -91,7 +117,7 @@ class Replay:
 
         return _merged(read(*piece) for piece in self._pieces.get(age, ()))
 
-    def _codes(self, rows: Rows, time: float) -> np.ndarray:
+    def _codes(self, rows: Rows, time: float = -np.inf) -> np.ndarray:
         codes = _keys(rows).copy()
         for place, (name, counts) in enumerate(self._counts.items()):
             codes[:, place] = counts.codes(codes[:, place], self._features.figure(name).pack, time)
@@ -103,16 +129,17 @@ class Replay:
         for counts, keys in zip(self._counts.values(), _keys(rows).T, strict=True):
             counts.add(keys, times, shown, labels.click_weights)
 
-    def _with_figures(self, rows: Rows) -> Rows:
+    def _with_figures(self, rows: Rows, delays: np.ndarray | None = None) -> Rows:
         features, ids, values = self._features, rows.ids.copy(), rows.values.copy()
         own = np.full(len(rows), np.nan) if rows.labels.times is None else rows.labels.times
-        times = tf.constant(np.nan_to_num(own, nan=self._timeline.end))
+        times = np.nan_to_num(own, nan=self._timeline.end)
         for field in features.fields:
             if field.statistic:
                 place = list(self._counts).index(field.statistic)
                 slots = features.layout.slots_of(field.name)
                 codes = tf.constant(_keys(rows)[:, place, None])
-                ids[:, slots], scales = field.of_codes([field], codes, times)
+                now = tf.constant(times if delays is None else times + delays[:, place])
+                ids[:, slots], scales = field.of_codes([field], codes, now)
                 if scales is not None:
                     values[:, slots] = scales
         return dataclasses.replace(rows, ids=ids, values=values, keys=None)

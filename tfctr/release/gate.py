@@ -22,6 +22,8 @@ _STANDARD_ERRORS = 2.5
 # Early stopping picks the best of many validation AUCs, so chance reaches further.
 _BETTER_THAN_CONSTANT = 3.0
 _SKILLED_FROM = 4.0
+# A small log can prove nothing, so this much AUC above 0.5 always counts.
+_BENEFIT_OF_DOUBT = 0.05
 _LOSS_ALLOWANCE = 0.002
 _AUC_ALLOWANCE = 0.002
 _CALIBRATION_ALLOWANCE = 0.2
@@ -53,7 +55,8 @@ def judge_first(candidate: TrainedModel) -> list[str]:
     results = candidate.record.metrics
     summaries = [results[rows] for rows in ("valid", "test") if rows in results]
     judged = [s for s in summaries if min(s["clicks"], s["rows"] - s["clicks"]) >= FEWEST_CLICKS]
-    if not judged or any(s["auc"] - 0.5 > _BETTER_THAN_CONSTANT * _auc_error(s) for s in judged):
+    needed = [min(_BETTER_THAN_CONSTANT * _auc_error(s), _BENEFIT_OF_DOUBT) for s in judged]
+    if not judged or any(s["auc"] - 0.5 > least for s, least in zip(judged, needed, strict=True)):
         return []
     return [
         f"it is no better than a constant, as its AUC of {judged[0]['auc']:.4f} on "

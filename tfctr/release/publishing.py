@@ -1,6 +1,7 @@
 """Writes a fitted model into a model folder, and publishes it if the gate allows."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -14,16 +15,21 @@ from tfctr.release.storage import folder_history, load_run, save_run
 from tfctr.trained import TrainedModel
 
 _CHECKED_ROWS = 256
-_FIRST = "There is no published version to compare with."
 
 
-def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
-    """Returns the new version. A refused one is kept under runs/ and raises an error."""
+def publish(
+    trained: TrainedModel, folder: ModelFolder, force: bool, ruling: Ruling | None = None
+) -> int:
+    """Returns the new version. A refused one is kept under runs/ and raises an error.
+
+    Args:
+        ruling: From `rule_on`, if the folder has been locked since.
+    """
     record, features = trained.record, trained.features
-    with folder.locked():
+    with folder.locked(), ThreadPoolExecutor(max_workers=1) as thread:
         record.metrics.pop("gate", None)
         served = folder.find() if folder.published() else None
-        ruling = _ruling(trained, folder) if served else Ruling(judge_first(trained), _FIRST)
+        ruling = ruling or rule_on(trained, folder)
         objections = ruling.objections
         if served or objections:
             findings = {"against": served, "forced": force and bool(objections)}
@@ -35,8 +41,11 @@ def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
             release_freed_memory()
             write_saved_model(place / "export", features, trained.model, record.calibrations.served)
             rows = record.held_out.take(np.arange(min(len(record.held_out), _CHECKED_ROWS)))
-            check_saved_model(place / "export", features.columns, rows, trained.score(rows))
-            (place / "report.html").write_text(render_report(record.metrics), encoding="utf-8")
+            checked = place / "export", features.columns, rows, trained.score(rows)
+            # Loading the export is C++'s work, and drawing the report Python's.
+            page = thread.submit(render_report, record.metrics)
+            check_saved_model(*checked)
+            (place / "report.html").write_text(page.result(), encoding="utf-8")
         if objections and not force:
             serving = f"Version {served} is still served" if served else "Nothing is served"
             raise NotPublishedError(
@@ -48,9 +57,14 @@ def publish(trained: TrainedModel, folder: ModelFolder, force: bool) -> int:
     return version
 
 
-def _ruling(candidate: TrainedModel, folder: ModelFolder) -> Ruling:
+def rule_on(
+    candidate: TrainedModel, folder: ModelFolder, published: TrainedModel | None = None
+) -> Ruling:
+    """The gate's ruling. `published` is the version that the folder serves, if that is at hand."""
+    if not folder.published():
+        return Ruling(judge_first(candidate), "There is no published version to compare with.")
     try:
-        published = load_run(folder.run_path(folder.find()), with_optimizer=False)
+        published = published or load_run(folder.run_path(folder.find()), with_optimizer=False)
     except InputError as error:
         objection = f"the published version can't be compared with ({str(error).rstrip('.')})"
         return Ruling([objection], "The models were not compared.")

@@ -7,7 +7,7 @@ import numpy as np
 from tfctr.calibration import Calibration
 from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.rows import Rows
-from tfctr.evaluation.review import LEVEL_STEP, Review, nearest_expected
+from tfctr.evaluation.review import Review, followed_level, nearest_expected
 from tfctr.evaluation.validation import calibrate, half_of
 from tfctr.features.census import hashes_of
 from tfctr.recipe import Recipe
@@ -34,6 +34,7 @@ class Calibrator:
     def __post_init__(self) -> None:
         self._labels = self.log.valid.labels.of_all_traffic(self.recipe)
         self._recent: Rows | None = None
+        self._kept = self.recipe.negative_rate * self.recipe.presampled_negatives
 
     def on_validation_rows(self) -> tuple[Calibration, tuple[Calibration, Calibration], np.ndarray]:
         """The served calibration, those of `Calibrations.halves`, and the rows' logits."""
@@ -58,6 +59,21 @@ class Calibrator:
         level = self.review.day.level = labels.rate if self.review.level_has_shifted else level
         return self.moved_to(level, served)
 
+    def for_next_period(self, calibration: Calibration) -> Calibration:
+        """Counts and ages grow with each period, which must not move the level."""
+        if not (self.rows.outlook and self.recipe.calibrate):
+            return calibration
+        (stale, fresh), weights = (
+            map(self.phase.logits, self.rows.outlook),
+            self._weights_of(self.rows.outlook[0]),
+        )
+        level = float(np.average(calibration(stale), weights=weights))
+        return calibration.at_level(level, fresh, weights)
+
+    def _weights_of(self, rows: Rows) -> np.ndarray:
+        """Those of training rows, making up for the non-clicks that were left out."""
+        return rows.labels.weights * np.where(rows.labels.clicks > 0, 1, 1 / self._kept)
+
     def mean_score(self, calibration: Calibration) -> float:
         """Over the recent training rows."""
         recent = self._recent_rows()
@@ -73,10 +89,8 @@ class Calibrator:
     def _recent_rows(self) -> Rows:
         if self._recent is None:
             rows, rate = self.rows.train.since(self.log.recent_from, _LEVEL_ROWS)
-            kept = self.recipe.negative_rate * self.recipe.presampled_negatives
-            weights = rows.labels.weights * np.where(rows.labels.clicks > 0, 1, 1 / kept)
-            self._recent = rows.but(labels=rows.labels.but(weights=weights))
-            self._recent_rate = rate / (rate + (1 - rate) / kept)
+            self._recent = rows.but(labels=rows.labels.but(weights=self._weights_of(rows)))
+            self._recent_rate = rate / (rate + (1 - rate) / self._kept)
         return self._recent
 
     def _slope(self, logits: np.ndarray, rows: np.ndarray) -> Calibration:
@@ -102,4 +116,4 @@ class Calibrator:
         if review.level_has_shifted:
             return labels.rate
         predicted = labels.mean(self.earlier.score(self.log.valid))
-        return nearest_expected(labels.rate, predicted, review.usual_level, LEVEL_STEP)
+        return followed_level(labels.rate, predicted, review.usual_level)

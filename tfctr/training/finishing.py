@@ -61,7 +61,8 @@ def finish(
         scores, fair_scores = served(logits), np.choose(own_half, [half(logits) for half in halves])
         level = calibrator.mean_score(served) if rows.latest else 0
         learn_latest(last, rows, recipe, trainer)
-        served = calibrator.moved_to(level, served) if rows.latest else served
+        if rows.latest:
+            served = calibrator.for_next_period(calibrator.moved_to(level, served))
 
     positions = dict(zip(log.positions, last.position_biases.tolist(), strict=True))
     day = review.day if review else _first_day(log, unseen)

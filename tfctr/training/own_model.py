@@ -61,6 +61,10 @@ def is_built_in(model: keras.Model) -> bool:
     return all(type(member) in MODELS.values() for member in members_of(model))
 
 
+def is_mixed(model: keras.Model) -> bool:
+    return bool(_mixed_layers(model))
+
+
 def leave_mixed_precision(model: keras.Model) -> None:
     """Makes a trained model score in float32: a server would round 16 bits in its own way."""
     for layer in _mixed_layers(model):

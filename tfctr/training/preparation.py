@@ -32,6 +32,7 @@ class EncodedLog:
     Attributes:
         latest: The validation rows as they are to be learned in the end, if they are.
         stand_ins: See `Newcomers.settle`.
+        outlook: Rows as they were trained on, and as they would be a period later.
     """
 
     features: Features
@@ -39,6 +40,7 @@ class EncodedLog:
     valid: Rows
     latest: Rows | None = None
     stand_ins: np.ndarray | None = None
+    outlook: tuple[Rows, Rows] | None = None
 
 
 class Preparation:
@@ -125,13 +127,18 @@ class Preparation:
         if muted and log.sample.labels.take(_later(log.sample.labels, timeline)).has_enough_clicks:
             # With so many new ids, the first period's lack of a past is like no later one's.
             blocks = (block.take(_later(block.labels, timeline)) for block in blocks)
-        elif is_first and timeline.length < recipe.refresh_seconds:
-            blocks = map(newcomers.without_clocks, blocks)
+        else:
+            newcomers.hides_clocks = is_first and timeline.length < recipe.refresh_seconds
         train = self._stored(map(newcomers.for_training, map(newcomers.hidden, blocks)))
         valid = newcomers.hidden(replay.latest) if replay.latest else features.encode(log.valid)
         stand_ins = newcomers.settle()
         unhidden = replay.latest and newcomers.shown(replay.latest)
-        return EncodedLog(features, train, valid.but(ids=stand_ins[valid.ids]), unhidden, stand_ins)
+        outlook = replay.outlook and (
+            newcomers.hidden(replay.outlook[0]),
+            newcomers.hidden(replay.outlook[1], as_served=True),
+        )
+        valid = valid.but(ids=stand_ins[valid.ids])
+        return EncodedLog(features, train, valid, unhidden, stand_ins, outlook)
 
     def _with_pairs(self, first: EncodedLog, allocator: RowAllocator) -> EncodedLog:
         if not first.features.derived:
@@ -140,7 +147,8 @@ class Preparation:
         rows = map(features.with_derived, first.train)
         valid = features.with_derived(first.valid)
         latest = first.latest and features.with_derived(first.latest)
-        return EncodedLog(features, self._stored(rows), valid, latest, first.stand_ins)
+        outlook = first.outlook and tuple(map(features.with_derived, first.outlook))
+        return EncodedLog(features, self._stored(rows), valid, latest, first.stand_ins, outlook)  # type: ignore[arg-type]
 
     def _stored(self, rows: Iterable[Rows]) -> RowStore:
         log, config = self.log, self.log.config

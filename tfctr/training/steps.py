@@ -1,5 +1,6 @@
 """Gradient steps, many for each call into TensorFlow, on one device or many."""
 
+import math
 import operator
 from typing import Any
 
@@ -11,6 +12,7 @@ from tfctr.dataset.rows import Labels, Rows
 from tfctr.models.blend import Blend, members_of
 from tfctr.optimizers import LazyAdam, unwrapped
 from tfctr.training.cluster import Cluster
+from tfctr.training.own_model import is_built_in, is_mixed
 
 # A model's inputs, and the arrays of their `Labels`.
 Batches = tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]
@@ -19,6 +21,8 @@ Batches = tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]
 _POSITION_RATE = 0.02
 # Lifts gradients into float16's range. Keras' own scaler would read the whole table at each step.
 _FLOAT16_SCALE = 1024.0
+# So few steps, as of an hourly refresh, take less time than making their graph would.
+_EAGER_STEPS = 4
 
 
 class Stepper:
@@ -31,6 +35,7 @@ class Stepper:
         mean_weight: float,
         position_biases: np.ndarray,
         cluster: Cluster,
+        total_steps: float = math.inf,
     ) -> None:
         self._model = model
         self._cluster = cluster
@@ -48,6 +53,8 @@ class Stepper:
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
         self._run = tf.function(self._steps, autograph=False)
+        is_plain = cluster.replicas == 1 and is_built_in(model) and not is_mixed(model)
+        self._is_eager = is_plain and total_steps <= _EAGER_STEPS
 
     @property
     def weights(self) -> list[keras.Variable]:
@@ -86,6 +93,8 @@ class Stepper:
         return loss
 
     def _train(self, batches: Batches) -> float:
+        if self._is_eager:
+            return float(self._steps(batches))
         each = tf.nest.map_structure
         run = self._run.get_concrete_function(
             each(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batches)
@@ -134,7 +143,7 @@ class Stepper:
 
 
 def _gradients(tape: tf.GradientTape, loss: tf.Tensor, variables: Any) -> Any:
-    operations = loss.graph.get_operations()
+    operations = [] if tf.executing_eagerly() else loss.graph.get_operations()
     if not any(tensor.dtype == tf.float16 for step in operations for tensor in step.outputs):
         return tape.gradient(loss, variables)
     scaled = tape.gradient(loss, variables, tf.constant(_FLOAT16_SCALE))

@@ -135,7 +135,8 @@ class _Loop:
         self._recipe, store, cluster = recipe, rows.train, trainer.cluster
         batch_size = min(recipe.batch_size, store.rows)
         mean_weight = store.total_weight / store.rows
-        self._stepper = Stepper(model, batch_size, mean_weight, position_biases, cluster)
+        steps = recipe.epochs * store.rows / batch_size
+        self._stepper = Stepper(model, batch_size, mean_weight, position_biases, cluster, steps)
         self._epoch_steps = -(-store.rows // self._stepper.batch_size)
         self._logits = scorer_of(model)
         self._callbacks = keras.callbacks.CallbackList(
