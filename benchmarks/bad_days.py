@@ -1,5 +1,6 @@
 """Unattended refreshes: what a broken day does to the next, and how many clean ones are refused."""
 
+import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -9,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 import tfctr
-from benchmarks.harness import parse_arguments, print_table
+from benchmarks.harness import OTHER_LABELS, parse_arguments, print_table, side_by_side
 
 SEEDS = range(10)
 ROWS = 20_000
 CLEAN_DAYS = 6
-OTHER_LABELS = {"news": ["read_to_end", "impression_id"], "videos": ["long_view", "liked"]}
 
 
 class World:
@@ -67,7 +67,7 @@ def bad_days(world: World, number: int) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "A holiday with a third more", world.day(number, shift=0.38)
 
 
-def refresh(folder: Path, day: pd.DataFrame, **settings: object) -> str:
+def refresh(folder: Path, day: pd.DataFrame | Path, **settings: object) -> str:
     """Warm-starts the folder, or fills an empty one. Returns the gate's objections."""
     earlier = folder if (folder / "serving").exists() else None
     try:
@@ -108,26 +108,32 @@ def synthetic_trials(seed: int, work: Path) -> Iterator[dict[str, object]]:
     yield trial("Twice the clicks for three days", lasting, world.day(5, shift=1.0))
 
 
+def trials_of(seed: int, work: Path) -> list[dict[str, object]]:
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        return list(synthetic_trials(seed, Path(folder)))
+
+
 def synthetic_rows(work: Path) -> Iterator[list[str]]:
-    trials = []
-    for seed in SEEDS:
-        with tempfile.TemporaryDirectory(dir=work) as folder:
-            trials += synthetic_trials(seed, Path(folder))
+    trials = itertools.chain(*side_by_side(trials_of, [(seed, work) for seed in SEEDS]))
     span: Callable[[pd.Series], str] = lambda own: f"{own.min():.3f}–{own.max():.3f}"  # noqa: E731
     for name, own in pd.DataFrame(trials).groupby("day", sort=False):
         refused = f"{own['refused'].sum()} of {own['runs'].sum()}"
         yield [str(name), refused, *(span(own[key]) for key in ("loss", "clicks", "calibration"))]
 
 
+def day_by_day(folder: Path, seed: int, work: Path) -> list[str]:
+    log = pd.concat(pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
+    first, *days = (day for _, day in log.groupby((log["time"] - log["time"].min()).dt.days))
+    with tempfile.TemporaryDirectory(dir=work) as out:
+        refusal = refresh(Path(out), first, ignore=OTHER_LABELS[folder.name], seed=seed)
+        assert not refusal, refusal
+        return [refresh(Path(out), day) for day in days]
+
+
 def real_rows(data: Path, work: Path) -> Iterator[list[str]]:
-    for table, ignored in OTHER_LABELS.items():
-        log = pd.concat(pd.read_parquet(data / table / f"{p}.parquet") for p in ("train", "test"))
-        number = (log["time"] - log["time"].min()).dt.days
-        days, refusals = [day for _, day in log.groupby(number)], []
-        for seed in SEEDS:
-            with tempfile.TemporaryDirectory(dir=work) as folder:
-                refresh(Path(folder), days[0], ignore=ignored, seed=seed)
-                refusals += [refresh(Path(folder), day) for day in days[1:]]
+    for table in OTHER_LABELS:
+        runs = side_by_side(day_by_day, [(data / table, seed, work) for seed in SEEDS])
+        refusals = [*itertools.chain(*runs)]
         yield [table, f"{sum(map(bool, refusals))} of {len(refusals)}"]
 
 

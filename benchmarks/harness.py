@@ -2,18 +2,26 @@
 
 import argparse
 import dataclasses
+import functools
 import json
+import multiprocessing.pool
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+import unittest.mock
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from tfctr.allocator import reuse_freed_memory
+
 ROOT = Path(__file__).parent.parent
+OTHER_LABELS = {"news": ["read_to_end", "impression_id"], "videos": ["long_view", "liked"]}
 _TORCH = ["torch==2.13.0", "fuxictr==2.3.9", "polars<2", "torch-rechub==0.9.0"]
 ENVIRONMENTS = {
     "deepctr": ["tensorflow==2.21.*", "tf-keras==2.21.*", "deepctr==0.9.4", "pandas", "pyarrow"],
@@ -60,10 +68,32 @@ def parse_arguments(description: str | None, parts: Sequence[str]) -> argparse.N
     return arguments
 
 
-def table_files(data: Path | None, table: str) -> dict[str, Path]:
+def table_files(data: Path | None, table: str, work: Path) -> dict[str, Path]:
+    """By part. `videos` gets its side tables' plain columns merged in."""
     if data is None:
         raise SystemExit("Name the folder of the real tables with --data or TFCTR_DATA.")
-    return {part: data.resolve() / table / f"{part}.csv.gz" for part in ("train", "valid", "test")}
+    folder = data.resolve() / table
+    files = {part: path for part in ("train", "valid", "test") for path in folder.glob(f"{part}.*")}
+    for part, path in files.items() if table == "videos" else ():
+        users, videos = (pd.read_parquet(path.with_stem(name)) for name in ("users", "videos"))
+        log = pd.read_parquet(path).merge(users, "left").merge(videos, "left")
+        files[part] = work / f"videos-{part}.parquet"
+        log.drop(columns="vector").to_parquet(files[part])
+    return files
+
+
+def side_by_side(function: Callable[..., Any], jobs: Iterable[Sequence[Any]]) -> list[Any]:
+    """For untimed work: a process of one thread on each core gets through the most."""
+    return _pool().starmap(function, jobs, chunksize=1)
+
+
+@functools.cache
+def _pool() -> multiprocessing.pool.Pool:
+    names = [
+        f"{n}_THREADS" for n in ("OMP_NUM", "OPENBLAS_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP")
+    ]
+    with unittest.mock.patch.dict(os.environ, dict.fromkeys(names, "1"), TF_CPP_MIN_LOG_LEVEL="3"):
+        return multiprocessing.get_context("spawn").Pool(initializer=reuse_freed_memory)
 
 
 def measure(*command: object) -> Measured:
@@ -105,6 +135,12 @@ def peer(name: str, work: Path, task: str, **job: Any) -> Measured:
     module = f"benchmarks.peers.run_{name.lower().removeprefix('torch-')}"
     job |= {"task": task, "folder": work / name}
     return measure(python, "-m", module, json.dumps(job, default=str))
+
+
+def own_task(work: Path, task: str, **job: Any) -> Any:
+    job |= {"task": task, "folder": work / "tasks"}
+    module = "benchmarks.peers.run_tfctr"
+    return measure(sys.executable, "-m", module, json.dumps(job, default=str)).result
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -20,7 +20,7 @@ def main() -> None:
         days = [tfctr.demo_log(50_000, day=day) for day in range(DAYS + 1)]
         print_table("Synthetic days with drift and new ids", HEADINGS, rows(days))
     if "movielens" in arguments.parts:
-        files = table_files(arguments.data, "movielens").values()
+        files = table_files(arguments.data, "movielens", arguments.work).values()
         frame = pd.concat(pd.read_csv(file, dtype={"zip": str}) for file in files)
         order = np.argsort(frame["timestamp"].to_numpy(), kind="stable")
         days = [frame.iloc[part] for part in np.array_split(order, DAYS + 1)]

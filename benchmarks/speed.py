@@ -6,7 +6,6 @@ import gzip
 import itertools
 import json
 import shutil
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from benchmarks import criteo_like
 from benchmarks.harness import (
     Measured,
-    measure,
+    own_task,
     parse_arguments,
     peer,
     print_table,
@@ -51,7 +50,7 @@ def main() -> None:
         print_table("Training steps, in rows a second", headings, step_rows(work))
     headings = ("Network", "Library", "Seconds", "Peak GiB", "Test AUC")
     if "small" in parts and arguments.data:
-        plain = unpacked(table_files(arguments.data, "criteo"), work)
+        plain = unpacked(table_files(arguments.data, "criteo", work), work)
         print_table(
             "One epoch of the criteo sample", headings, command_rows(work, plain, SMALL_BATCH)
         )
@@ -73,12 +72,6 @@ def main() -> None:
 def title(network: Mapping[str, Any]) -> str:
     hidden = network["hidden"]
     return f"k={network['dim']}, {hidden[0]}×{len(hidden)}, batch {network['batch']}"
-
-
-def own_task(work: Path, task: str, **job: Any) -> Any:
-    job |= {"task": task, "folder": work / "tasks"}
-    module = "benchmarks.peers.run_tfctr"
-    return measure(sys.executable, "-m", module, json.dumps(job, default=str)).result
 
 
 def step_rows(work: Path) -> Iterator[list[str]]:

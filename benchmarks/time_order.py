@@ -1,7 +1,6 @@
 """Logs in time order: the next day's accuracy beside LightGBM, hourly refreshes, and memory."""
 
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,26 +11,23 @@ import pyarrow.parquet as pq
 
 import tfctr
 from benchmarks import harness
-from benchmarks.accuracy import HEADINGS, SEEDS, row
-from benchmarks.bad_days import OTHER_LABELS, refresh
+from benchmarks.accuracy import HEADINGS, SEEDS, command_row, row
+from benchmarks.bad_days import refresh
 from benchmarks.criteo_like import draw_ids
-from benchmarks.harness import parse_arguments, peer, print_table, train
+from benchmarks.harness import (
+    OTHER_LABELS,
+    parse_arguments,
+    peer,
+    print_table,
+    side_by_side,
+    table_files,
+    train,
+)
 
 # What LightGBM is told: the half-life in hours of each id's counts, the item's first.
 HALF_LIVES = {"news": {"article_id": 6, "user_id": np.inf}}
 HALF_LIVES["videos"] = {"video_id": 168, "user_id": np.inf}
 LARGE_ROWS, LARGE_DAYS = 20_000_000, 20
-
-
-def files_of(table: str, data: Path, work: Path) -> dict[str, Path]:
-    files = {part: data / table / f"{part}.parquet" for part in ("train", "valid", "test")}
-    files = {part: path for part, path in files.items() if path.exists()}
-    for part, path in files.items() if table == "videos" else ():
-        users, videos = (pd.read_parquet(path.with_stem(name)) for name in ("users", "videos"))
-        log = pd.read_parquet(path).merge(users, "left").merge(videos, "left")
-        files[part] = work / f"videos-{part}.parquet"
-        log.drop(columns="vector").to_parquet(files[part])
-    return files
 
 
 def lightgbm_row(table: str, files: dict[str, Path], hours: int, work: Path) -> list[str]:
@@ -43,40 +39,44 @@ def lightgbm_row(table: str, files: dict[str, Path], hours: int, work: Path) -> 
 
 
 def daily_rows(table: str, data: Path, work: Path) -> Iterator[list[str]]:
-    files = files_of(table, data, work)
-    flags = [f"--{part}={path}" for part, path in files.items() if part != "train"]
-    flags += [f"--ignore={name}" for name in OTHER_LABELS.get(table, [])]
-    runs = (train(work / table, files["train"], *flags, "--seed", seed) for seed in SEEDS)
-    yield row(table, "tfctr", [(measured.seconds, results) for measured, results in runs])
+    files = table_files(data, table, work)
+    yield command_row(table, files, work)
     if table in HALF_LIVES:
         yield lightgbm_row(table, files, 24, work)
 
 
-def hourly_rows(data: Path, work: Path) -> Iterator[list[str]]:
+def refreshed_hourly(files: dict[str, Path], folder: Path, seed: int) -> tuple[dict, int]:
     """Each hour of the test day is scored by the published version, and then learned."""
-    files, folder, runs, refused = files_of("news", data, work), work / "hourly", [], 0
-    test = pd.read_parquet(files["test"])
-    hours = [hour for _, hour in test.groupby(test["time"].dt.floor("h"))]
-    labels = pd.concat(hours)["label"].to_numpy()
-    flags = ("--ignore", ",".join(OTHER_LABELS["news"]), "--refresh-every=1h")
-    for seed in SEEDS:
-        train(folder, files["train"], *flags, "--seed", seed)
-        shutil.copytree(folder, work / f"first-{seed}", dirs_exist_ok=True)
-        scores, start = [], time.perf_counter()
-        for hour in hours:
-            scores.append(tfctr.load(folder).predict(hour))
-            refused += bool(refresh(folder, hour))
-        summary = tfctr.metrics.summarize(labels, np.concatenate(scores))
-        runs.append(((time.perf_counter() - start) / len(hours), {"test": summary}))
-    yield row("news", f"tfctr, {refused} of {len(hours) * len(SEEDS)} hours refused", runs)
+    shutil.rmtree(folder, ignore_errors=True)
+    refresh(folder, files["train"], ignore=OTHER_LABELS["news"], refresh_every="1h", seed=seed)
+    shutil.copytree(folder, folder.with_suffix(".first"), dirs_exist_ok=True)
+    hours, scores, refused = hours_of(files["test"]), [], 0
+    for hour in hours:
+        scores.append(tfctr.load(folder).predict(hour))
+        refused += bool(refresh(folder, hour))
+    return tfctr.metrics.summarize(pd.concat(hours)["label"], np.concatenate(scores)), refused
+
+
+def hours_of(path: Path) -> list[pd.DataFrame]:
+    log = pd.read_parquet(path)
+    return [hour for _, hour in log.groupby(log["time"].dt.floor("h"))]
+
+
+def hourly_rows(data: Path, work: Path) -> Iterator[list[str]]:
+    files, folders = table_files(data, "news", work), [work / f"hourly-{s}" for s in SEEDS]
+    runs = side_by_side(
+        refreshed_hourly, [(files, *own) for own in zip(folders, SEEDS, strict=True)]
+    )
+    name = f"tfctr, {sum(refused for _, refused in runs)} of {24 * len(SEEDS)} hours refused"
+    yield row("news", name, [(np.nan, {"test": summary}) for summary, _ in runs])
     yield lightgbm_row("news", files, 1, work)
     seconds = []
-    for hour in hours[:5]:
+    for hour in hours_of(files["test"])[:5]:
         hour.to_parquet(work / "hour.parquet")
-        command = (work / "hour.parquet", "--out", work / f"first-{SEEDS[0]}", "--warm-start")
+        command = (work / "hour.parquet", "--out", folders[0].with_suffix(".first"), "--warm-start")
         seconds.append(harness.tfctr("train", *command).seconds)
-    for seed in SEEDS:
-        shutil.rmtree(work / f"first-{seed}")
+    for folder in folders:
+        shutil.rmtree(folder.with_suffix(".first"))
     yield ["news", "An hour as a command", "", "", "", "", f"{min(seconds):.1f}–{max(seconds):.1f}"]
 
 

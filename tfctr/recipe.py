@@ -24,6 +24,7 @@ _AVERAGED_ROWS = 300_000
 
 # What the full recipe spends: rows over all epochs, and the steps that they take at least.
 _TRAINED_ROWS, _STEPS = 6_000_000, 1200
+_LARGE_TRAINED_ROWS = 4_000_000
 # What a network's first layer reads, if that leaves each field a vector of 8 to 16 numbers.
 _INPUT_WIDTH = 256
 # They differ in what they get wrong. The second suits noisy logs, and the third, whose penalty is
@@ -109,13 +110,16 @@ def _plain(config: Config, rows: int, click_rate: float) -> dict[str, Any]:
         "averaging": 0.0 if large else _rounded(min(_AVERAGED_ROWS / rows, 2, epochs / 10)),
     }
     if config.model == "fnn" and not config.shrinkage:
-        fm_l2 = _rounded(min(_L2_TIMES_ROWS["fm"] / rows, _LARGEST_L2))
+        # An FM that has fitted the training rows closely leaves the network nothing to learn.
+        fm_l2 = _rounded(min(4 * _L2_TIMES_ROWS["fm"] / rows, _LARGEST_L2))
+        settings["learning_rate"] *= 1 + (config.pretrain == "fm")
         settings |= {"fm_learning_rate": _LEARNING_RATES["fm"], "fm_l2": fm_l2}
     return settings
 
 
 def _full(config: Config, rows: int, fields: int, plain_l2: float) -> dict[str, Any]:
-    epochs = config.epochs or min(max(round(_TRAINED_ROWS / rows), 1), 20)
+    budget = _LARGE_TRAINED_ROWS if rows >= _LARGE_LOG else _TRAINED_ROWS
+    epochs = config.epochs or min(max(round(budget / rows), 1), 20)
     settings: dict[str, Any] = {
         "embedding_dim": 4 * min(max(round(_INPUT_WIDTH / fields / 4), 2), 4),
         "l2": 0.0,

@@ -16,6 +16,8 @@ from benchmarks.peers import common
 from tfctr.dataset.rows import Labels, Rows
 from tfctr.features.encoder import without_autotuning
 from tfctr.layout import Layout
+from tfctr.release.storage import load_record
+from tfctr.schema import input_names
 from tfctr.training.cluster import default_cluster
 from tfctr.training.steps import Stepper
 
@@ -104,6 +106,25 @@ def exports(job):
     return medians
 
 
+def folders(job):
+    """Likewise for each folder's first version, on 500 of the first one's validation rows."""
+    record = load_record(Path(job.folders[0], "runs/1"))
+    rows, columns, calls = record.held_out, record.inputs.columns, []
+    for export in (f"{folder}/serving/1" for folder in job.folders):
+        signature = _signature(export)
+        feeds = {
+            signature.inputs[name].name: _feed(
+                np.asarray(rows.values[column.name])[rows.codes[column.name][:500]],
+                signature.inputs[name],
+                is_shared=False,
+            )
+            for name, column in zip(input_names(columns), columns, strict=True)
+        }
+        calls.append(CppSession(export).request(feeds, signature.outputs["ctr"].name))
+    seconds = [[timeit.timeit(call, number=10) for call in calls] for _ in range(40)]
+    return (100 * np.median(seconds, axis=0)).tolist()
+
+
 def _export_without_model(job):
     """Takes the same inputs and returns one of them, to show what the runtime alone costs."""
     dtypes = dict.fromkeys(job.numbers, tf.float64) | dict.fromkeys(job.ids, tf.string)
@@ -130,4 +151,4 @@ def _feed(values, tensor, is_shared):
 
 
 if __name__ == "__main__":
-    common.main(steps=steps, exports=exports)
+    common.main(steps=steps, exports=exports, folders=folders)

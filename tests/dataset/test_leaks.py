@@ -132,7 +132,9 @@ def test_a_runs_encoder_does_not_show_rows_their_own_clicks(tmp_path):
         assert again.history["loss"].median() > 0.67
         ((inputs, labels),) = encoder.dataset(NOISE, len(NOISE))
         labels = pd.Series(labels.numpy().ravel())
-        assert auc(labels, labels.groupby(inputs["ids"].numpy()[:, -1]).transform("mean")) < 0.55
+        lifts = inputs["values"].numpy()[:, 1]
+        assert auc(NOISE["label"], encoder.encode(NOISE)["values"][:, 1]) > 0.8
+        assert auc(labels, labels.groupby(lifts.round(1)).transform("mean")) < 0.55
 
 
 def test_all_columns_recorded_after_the_click_are_named_at_once():

@@ -40,7 +40,7 @@ def test_the_page_shows_everything_offline_and_names_stay_text(run, browser):
     run, page = run
     browser.get(page.as_uri())
     text = browser.find_element("tag name", "body").text
-    for expected in HOSTILE, f"{run.metrics['valid']['auc']:.4f}", "same rows: version 1", "plain":
+    for expected in HOSTILE, f"{run.metrics['valid']['auc']:.4f}", "same rows: version 1", "k = 8":
         assert expected in text
     assert browser.title == "tfctr: fnn, run 2"
     images = browser.execute_script("return [...document.images].map(i => [i.alt, i.naturalWidth])")

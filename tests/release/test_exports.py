@@ -113,7 +113,7 @@ def test_a_model_of_keras_own_layers_exports_with_small_and_large_weights(log, t
 def test_each_weight_is_stored_once_and_ids_stay_out_of_the_graph(tmp_path):
     frame = pd.DataFrame({"ad": np.arange(100_000) // 2, "label": np.arange(100_000) % 3 == 0})
     run = quick_fit(frame, categorical=["ad"], hidden=[300, 300], batch_size=4096, epochs=1)
-    export = tmp_path / f"serving/{run.export(tmp_path)}"
+    export = tmp_path / f"serving/{run.export(tmp_path, force=True)}"
     reader = tf.train.load_checkpoint(str(export / "variables/variables"))
     floats = [
         name for name, dtype in reader.get_variable_to_dtype_map().items() if dtype == tf.float32

@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -58,6 +59,14 @@ def test_a_blend_is_served_reproduced_and_warm_started(blend, tmp_path):
 
     later = tfctr.fit(with_new_ids(2), warm_start=tmp_path, verbose=False)
     assert later.evaluate(with_new_ids(3))["auc"] > blend.evaluate(with_new_ids(3))["auc"] + 0.02
+
+
+def test_a_blends_export_holds_its_tables_but_not_their_counts(blend, tmp_path):
+    blend.export(tmp_path)
+    reader = tf.train.load_checkpoint(str(tmp_path / "serving/1/variables/variables"))
+    types = reader.get_variable_to_dtype_map()
+    stored = sum(reader.get_tensor(name).size for name in types if types[name] == tf.float32)
+    assert stored == 3 * blend.encoder.layout.table_rows * (1 + 2)
 
 
 def test_a_blend_resumes_exactly(blend, tmp_path):

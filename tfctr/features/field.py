@@ -35,6 +35,7 @@ class Draft:
     sample: Block
     recipe: Recipe
     fields: list["Field"] = dataclasses.field(default_factory=list)
+    joinable: dict[str, "Field"] = dataclasses.field(default_factory=dict)
 
     @property
     def columns(self) -> list[Column]:

@@ -32,10 +32,12 @@ _SHOWN_BITS, _LIFT_BITS, _FIRST_MINUTE_BIT = (0, 4), (8, 20), 32
 _PRIOR_CLICKS = 2.0
 
 
-def joinable_fields(draft: Draft) -> dict[str, Field]:
+def _joinable_fields(draft: Draft) -> dict[str, Field]:
     """By name, whatever their place among a model's inputs."""
-    kinds = IdField, BucketField, TimeField, ElapsedField
-    return {field.name: field for kind in kinds for field in kind.fit(draft.without_fields())}
+    if not draft.joinable:
+        kinds, blank = (IdField, BucketField, TimeField, ElapsedField), draft.without_fields()
+        draft.joinable = {field.name: field for kind in kinds for field in kind.fit(blank)}
+    return draft.joinable
 
 
 class _Past(Field, frozen=True, kw_only=True):
@@ -45,7 +47,7 @@ class _Past(Field, frozen=True, kw_only=True):
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
-        known = joinable_fields(draft) if draft.recipe.rates else {}
+        known = _joinable_fields(draft) if draft.recipe.rates else {}
         for names in dict.fromkeys(
             tuple(find_field(n, [*known]) for n in own) for own in draft.recipe.rates
         ):

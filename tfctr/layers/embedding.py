@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfctr.layers import sparse
-from tfctr.layers.reads import Inputs, Reads, entries_of, pooled, reads_of
+from tfctr.layers.reads import Inputs, Reads, pooled, reads_of
 from tfctr.layers.settings import config_of, seeded
 from tfctr.layout import Layout
 
@@ -109,7 +109,7 @@ class FieldEmbedding(_LayoutLayer):
             parts = self._training_rows(reads, batch)[: 1 + bool(dim)]
             parts = [tf.concat(parts, 1)] if self.joined else parts
             parts = [pooled(part, reads, layout, batch) for part in parts]
-        elif layout.scaled_widths and not (training or fields or steps_of):
+        elif "entries" in inputs and not (fields or steps_of):
             parts = self._predict(inputs, batch)
         else:
             sums = self._look_up(ids, inputs["values"], fields, steps_of)
@@ -120,8 +120,8 @@ class FieldEmbedding(_LayoutLayer):
         return tf.squeeze(parts[0], 2), parts[1] if dim else parts[0][..., 1:]
 
     def _predict(self, inputs: Inputs, batch: tf.Tensor) -> list[tf.Tensor]:
-        """Looks up and pools in one pass."""
-        rows, (ids, targets, scales) = self.table.value, entries_of(self.layout, inputs)
+        """Looks up and pools in one pass, given `entries_of` the inputs. It suits no gradient."""
+        rows, (ids, targets, scales) = self.table.value, inputs["entries"]
         # Once it has had a sparse update, reading a table whole copies it.
         if math.prod(rows.shape) > _CHEAPLY_COPIED:
             rows, ids = sparse.take(rows, ids), tf.range(tf.size(ids))

@@ -48,8 +48,8 @@ def entries_of(layout: Layout, inputs: Inputs) -> list[tf.Tensor]:
     flat = [tf.reshape(part, [-1]) for part in (ids, targets, scales)]
     if not _has_padding(layout):
         return flat
-    filled = tf.where(flat[2] != 0)
-    return [tf.gather_nd(part, filled) for part in flat]
+    filled = tf.reshape(tf.where(flat[2] != 0), [-1])
+    return [tf.gather(part, filled) for part in flat]
 
 
 def _has_padding(layout: Layout) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfctr.layers.reads import Inputs, reads_of
+from tfctr.layers.reads import Inputs, entries_of, reads_of
 from tfctr.models.base import CTRModel, LogitModel
 
 
@@ -40,6 +40,8 @@ class Blend(LogitModel):
     def call(self, inputs: Inputs, training: bool = False, apart: bool = False) -> tf.Tensor:
         if training:
             inputs = inputs | {"reads": list(reads_of(self.layout, inputs))}
+        elif self.layout.scaled_widths:
+            inputs = inputs | {"entries": entries_of(self.layout, inputs)}
         logits = tf.concat([member(inputs, training=training) for member in self.members], 1)
         return logits if apart else logits @ self.shares
 

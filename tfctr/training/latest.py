@@ -47,4 +47,4 @@ def learn_latest(phase: Phase, rows: EncodedLog, recipe: Recipe, trainer: Traine
     phase.model.optimizer.learning_rate = gentle.learning_rate
     last = dataclasses.replace(rows, train=mixed, valid=latest.take(slice(_CHECKED_ROWS)))
     quiet = Trainer(trainer.cluster, Progress(False))
-    quiet.train(recipe.model, phase.model, last, gentle, phase.position_biases)
+    quiet.train(recipe.model, phase.model, last, gentle, phase.position_biases, after=phase)

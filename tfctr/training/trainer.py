@@ -43,6 +43,7 @@ class Phase:
     position_biases: np.ndarray
     history: History
     best: dict[str, Any]
+    stepper: Stepper
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,14 +106,16 @@ class Trainer:
         least_epochs: int = 0,
         is_last: bool = True,
         start: dict[str, Any] | None = None,
+        after: Phase | None = None,
     ) -> Phase:
         """Trains a compiled model. The weights kept have had `least_epochs` or more.
 
         Args:
             start: An earlier phase's history entry for the very function that the model begins as.
+            after: An earlier phase of this very model, whose graphs need not be made again.
         """
         release_freed_memory()
-        loop = _Loop(self, name, model, rows, recipe, position_biases, least_epochs)
+        loop = _Loop(self, name, model, rows, recipe, position_biases, least_epochs, after)
         phase = loop.run(is_last, start)
         release_freed_memory()
         return phase
@@ -130,15 +133,19 @@ class _Loop:
         recipe: Recipe,
         position_biases: np.ndarray,
         least_epochs: int,
+        after: Phase | None,
     ) -> None:
         self._trainer, self._name, self._model, self._rows = trainer, name, model, rows
         self._recipe, store, cluster = recipe, rows.train, trainer.cluster
         batch_size = min(recipe.batch_size, store.rows)
         mean_weight = store.total_weight / store.rows
         steps = recipe.epochs * store.rows / batch_size
-        self._stepper = Stepper(model, batch_size, mean_weight, position_biases, cluster, steps)
+        if after and after.stepper.batch_size <= store.rows:
+            self._stepper: Stepper = after.stepper
+        else:
+            self._stepper = Stepper(model, batch_size, mean_weight, position_biases, cluster, steps)
         self._epoch_steps = -(-store.rows // self._stepper.batch_size)
-        self._logits = scorer_of(model)
+        self._logits = after.logits if after else scorer_of(model)
         self._callbacks = keras.callbacks.CallbackList(
             list(trainer.callbacks), model=model, epochs=recipe.epochs, steps=self._epoch_steps
         )
@@ -175,7 +182,8 @@ class _Loop:
         if not is_last:
             self._checkpoint.save(at)
         best = at.history[at.stopping.best]
-        return Phase(model, self._logits, self._stepper.position_logits, at.history, best)
+        stepper = self._stepper
+        return Phase(model, self._logits, stepper.position_logits, at.history, best, stepper)
 
     def _run_epoch(self) -> None:
         at, stepper, checkpoints = self._at, self._stepper, self._trainer.checkpoints
