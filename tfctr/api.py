@@ -50,7 +50,7 @@ def fit(
         encoder: A fitted encoder to use as it is.
         warm_start: A run, or a model folder, to go on from.
         config: A TOML file or a packaged recipe. Keyword settings override it.
-        callbacks: Keras callbacks for each phase of the final training.
+        callbacks: Keras callbacks for each phase of training.
         checkpoint: A folder in which to keep progress. The same call then resumes after a kill.
         strategy: A `tf.distribute` strategy; by default all GPUs, or the workers in TF_CONFIG.
         verbose: Whether to show progress on stderr.
