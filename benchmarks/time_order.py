@@ -68,7 +68,7 @@ def hourly_rows(data: Path, work: Path) -> Iterator[list[str]]:
         refreshed_hourly, [(files, *own) for own in zip(folders, SEEDS, strict=True)]
     )
     name = f"tfctr, {sum(refused for _, refused in runs)} of {24 * len(SEEDS)} hours refused"
-    yield row("news", name, [(np.nan, {"test": summary}) for summary, _ in runs])
+    yield [*row("news", name, [(0, {"test": summary}) for summary, _ in runs])[:-1], ""]
     yield lightgbm_row("news", files, 1, work)
     seconds = []
     for hour in hours_of(files["test"])[:5]:

@@ -89,7 +89,7 @@ def _plain(config: Config, rows: int, click_rate: float) -> dict[str, Any]:
     patient_epochs = min(_PATIENT_ROWS / rows, _PATIENT_EPOCHS)
     rarity = min(click_rate, 1 - click_rate, _ORDINARY_RATE) / _ORDINARY_RATE
     l2_times_rows = _L2_TIMES_ROWS.get(config.model, _DEEP_L2_TIMES_ROWS * rarity)
-    settings = {
+    settings: dict[str, Any] = {
         "min_count": 2,
         "numeric_encoding": "bucket",
         "buckets": 16,

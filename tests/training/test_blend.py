@@ -158,6 +158,16 @@ def test_one_epoch_ends_annealed():
     assert moves[-1] < moves[-4] / 3
 
 
+def test_a_blend_of_dense_numbers_alone_learns():
+    log = simple_log(3000)[["x"]].assign(
+        label=lambda rows: rows["x"] + np.resize([0, 0.4], 3000) > 0.7
+    )
+    run = tfctr.fit(log, numeric_encoding="dense", epochs=2, batch_size=128, verbose=False)
+    assert run.evaluate(log)["auc"] == pytest.approx(
+        tfctr.metrics.auc(log["label"], log["x"]), abs=0.01
+    )
+
+
 def test_no_search_adds_no_features():
     assert quick_fit(paired_log(2000, 0)).encoder.layout.fields == ("a_id", "b_id", "c_id")
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import tfctr
-from tests.helpers import QUICK_FLAGS, program, python, user_environment
+from tests.helpers import QUICK_FLAGS, program, python, simple_log, user_environment
 
 TWO_DEVICES = """
 import json, sys, keras, tensorflow as tf
@@ -81,6 +81,18 @@ def test_two_workers_reach_one_workers_auc_and_publish_once(log_file, fresh_rows
     cli("train", *flags, tmp_path / "one")
     one, two = (tfctr.load(tmp_path / name).evaluate(fresh_rows)["auc"] for name in ("one", "two"))
     assert two == pytest.approx(one, abs=0.003)
+
+
+def test_two_workers_train_a_blend(tmp_path):
+    simple_log(4000).to_parquet(tmp_path / "log.parquet")
+    flags = ("--epochs=3", "--batch-size=256", "--out", tmp_path / "two")
+    with workers(tmp_path / "log.parquet", *flags) as (chief, other):
+        (printed, messages), _ = chief.communicate(timeout=300), other.communicate(timeout=60)
+        assert (chief.returncode, other.returncode) == (0, 0), messages
+    assert "a blend of 3" in printed
+    one = tfctr.fit(simple_log(4000), epochs=3, batch_size=256, verbose=False)
+    aucs = [run.evaluate(simple_log(8000, 1))["auc"] for run in (one, tfctr.load(tmp_path / "two"))]
+    assert aucs[1] == pytest.approx(aucs[0], abs=0.003)
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfctr
+from benchmarks.bad_days import World
 from tests.helpers import QUICK, quick_fit, served
 from tfctr.config import Config
 from tfctr.dataset.clicklog import Sources, read_new_log
 from tfctr.dataset.rows import joined
+from tfctr.evaluation.review import followed_level
 from tfctr.features.clicks import HALF_LIVES, FadingCounts
 from tfctr.metrics import sigmoid
 from tfctr.progress import Progress
@@ -120,6 +122,21 @@ def test_the_next_day_is_ranked_nearly_as_well_as_what_can_be_known(first):
     knowable = np.where(rows["ad_id"] < 120, ADS[rows["ad_id"]], 0) + USERS[rows["user_id"]]
     best = tfctr.metrics.auc(rows["label"].to_numpy(), knowable)
     assert first.evaluate(rows)["auc"] > best - 0.03
+
+
+def test_counts_that_grow_overnight_do_not_move_the_level():
+    world = World(5)
+    run = tfctr.fit(world.day(0), seed=5, epochs=6, members=[], verbose=False)
+    later = world.day(1, rows=100_000)
+    assert run.predict(later).mean() == pytest.approx(later["label"].mean(), rel=0.06)
+
+
+@given(st.floats(0.01, 0.9))
+def test_the_level_follows_an_ordinary_day_but_hardly_an_odd_one(rate):
+    level = followed_level(rate, predicted=0.1, usual=0.1)
+    assert 0.1 / 1.07 <= level <= 0.107 + 1e-12
+    assert level == rate if 0.094 < rate < 0.107 else min(rate, 0.1) <= level <= max(rate, 0.1)
+    assert rate < 0.13 or level < 0.102
 
 
 def test_an_ad_from_the_last_hours_is_learned_but_not_reported_on():

@@ -122,7 +122,7 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
         if is_chief:
             from tfctr.release.publishing import rule_on
 
-            ruling = rule_on(trained, folder, job.origin and job.origin.load())
+            ruling = rule_on(trained, folder, job.origin.load() if job.origin else None)
             del job
             _publish(trained, folder, ruling, arguments)
 

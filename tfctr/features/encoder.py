@@ -144,10 +144,11 @@ class FeatureEncoder:
 
     def _replayed(self, rows: Rows) -> Rows:
         """Each row with the past that these rows give it. The statistics hold its future too."""
-        period, order = period_of(rows.labels, []), Folds(0.0)
+        period = period_of(rows.labels, [])
+        order: Timeline | Folds = Folds(0.0)
         if period.start is not None and period.end is not None and not self.config.day_field:
             times, length = np.asarray(rows.labels.times), self.config.refresh_seconds
-            order = Timeline.of(times, period.start, period.end, length).with_a_past()  # type: ignore[assignment]
+            order = Timeline.of(times, period.start, period.end, length).with_a_past()
         blank = dataclasses.replace(self.features, statistics={})
         replay = Replay(blank, [], rows, order, recipe_for(self.config, len(rows)))
         list(replay.blocks())

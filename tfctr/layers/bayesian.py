@@ -69,8 +69,8 @@ class BayesianEmbedding(FieldEmbedding):
         return tf.gather(tf.exp(self.log_spreads), [0] + [1] * self.embedding_dim, axis=1)
 
     def _rescaled(self, sums: tf.Tensor, fields: list[int]) -> tf.Tensor:
-        spreads = tf.gather(self.spreads(), fields)
-        if sums.shape[1] != len(fields):
+        spreads = tf.gather(self.spreads(), np.array(fields, np.int32))
+        if sums.shape[1] != len(fields) or not fields:
             return sums * spreads
         # A product along one axis is several times quicker.
         return tf.reshape(flattened(sums) * tf.reshape(spreads, [-1]), [-1, *sums.shape[1:]])

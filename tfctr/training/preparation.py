@@ -147,8 +147,9 @@ class Preparation:
         rows = map(features.with_derived, first.train)
         valid = features.with_derived(first.valid)
         latest = first.latest and features.with_derived(first.latest)
-        outlook = first.outlook and tuple(map(features.with_derived, first.outlook))
-        return EncodedLog(features, self._stored(rows), valid, latest, first.stand_ins, outlook)  # type: ignore[arg-type]
+        own = first.outlook
+        outlook = own and (features.with_derived(own[0]), features.with_derived(own[1]))
+        return EncodedLog(features, self._stored(rows), valid, latest, first.stand_ins, outlook)
 
     def _stored(self, rows: Iterable[Rows]) -> RowStore:
         log, config = self.log, self.log.config
