@@ -11,6 +11,7 @@ from tests.helpers import quick_fit, served, simple_log
 from tfctr.dataset.rows import Labels
 from tfctr.features.cuts import click_rate_edges
 from tfctr.layout import Layout
+from tfctr.training.weights import EarlyStopping
 
 
 def paired_log(rows, seed):
@@ -144,6 +145,18 @@ def test_rare_clicks_validate_on_more_rows_and_are_learned():
     rows = simple_log(200_000, 1, shift=-7)
     plain = tfctr.fit(simple_log(100_000, shift=-7), model="lr", search=False, verbose=False)
     assert run.evaluate(rows)["auc"] > plain.evaluate(rows)["auc"] - 0.01
+
+
+@pytest.mark.parametrize(
+    ("costs", "is_spent"),
+    [([5, 6, 7, 8, 9], True), ([5, 9, 8, 7, 6], False), ([5] * 5, False), ([5] * 9, True)],
+    ids=["rising", "recovering", "a plateau", "a long plateau"],
+)
+def test_stopping_waits_for_a_recovery_or_a_plateau(costs, is_spent):
+    stopping = EarlyStopping()
+    for number, cost in enumerate(costs):
+        stopping.judge(number, number + 1, cost, [])
+    assert stopping.is_spent(costs, patience=4) == is_spent
 
 
 def test_one_epoch_ends_annealed():

@@ -168,6 +168,8 @@ class _Loop:
         at, model = self._at, self._model
         if start and not at.history:
             at.stopping.judge(0, 0, start["cost"], read(self._stepper.weights))
+            # Under its new penalty it gets worse before it gets better.
+            at.stopping.stale = -2 * self._recipe.validations_per_epoch
             at.history.append(start | {"phase": self._name, "epoch": 0.0, "steps": 0, "seconds": 0})
         model.stop_training = False
         self._callbacks.on_train_begin()
@@ -248,10 +250,11 @@ class _Loop:
             "AUC {val_auc:.4f}  {seconds:.1f} s".format(**entry)
             + "  *" * (at.stopping.best_step == at.steps)
         )
-        if at.stopping.stale:
+        if at.stopping.stale > 0:
             optimizer.learning_rate = entry["learning_rate"] * recipe.rate_cut
         wishes = [listener(at.history) for listener in self._trainer.listeners]
-        is_spent, is_cooling = at.stopping.is_spent(cost, recipe.patience), at.steps > at.cooling[0]
+        is_spent = at.stopping.is_spent([own["cost"] for own in at.history], recipe.patience)
+        is_cooling = at.steps > at.cooling[0]
         if is_spent and not (is_cooling or at.average.epochs):
             # Without an average to smooth the steps' noise, it cools until the next validation.
             marks = _marks(self._epoch_steps, recipe.validations_per_epoch)

@@ -53,9 +53,12 @@ class EarlyStopping(msgspec.Struct):
     stale: int = 0
     values: list[Any] = []
 
-    def is_spent(self, cost: float, patience: int) -> bool:
-        """A cost that has not risen may be on a plateau, and gets twice the patience."""
-        return self.stale >= patience * (1 if cost - self.cost > _RISEN * abs(self.cost) else 2)
+    def is_spent(self, costs: Sequence[float], patience: int) -> bool:
+        """It waits while the costs fall again, and twice as long on a plateau."""
+        has_risen = costs[-1] - self.cost > _RISEN * abs(self.cost)
+        if self.stale < patience * (1 if has_risen else 2):
+            return False
+        return costs[-1] > costs[-1 - max(patience // 2, 1)] - _WORTHWHILE_GAIN
 
     def judge(self, number: int, step: int, cost: float, values: list[tf.Tensor]) -> None:
         gain = self.cost - cost if self.best_step >= self.first_step else math.inf
