@@ -44,7 +44,7 @@ def timings(work: Path, rows: int) -> Iterator[tuple[str, float]]:
         yield timed(f"fit, one epoch: {model}", tfctr.fit, log, model=model, **ONE_EPOCH)
     yield timed("fit with a history of 50 ids", tfctr.fit, with_history(log), **ONE_EPOCH)
     yield timed("fit with 100 more numbers", tfctr.fit, with_numbers(log), **ONE_EPOCH)
-    yield timed("fit with the search", tfctr.fit, log, verbose=False)
+    yield timed("fit with no settings", tfctr.fit, log, verbose=False)
     yield timed("warm start, one epoch", tfctr.fit, next_day, warm_start=run, verbose=False)
     yield timed("predict: 1 row", run.predict, log[:1])
     yield timed("predict: DataFrame", run.predict, log)
