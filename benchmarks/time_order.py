@@ -109,7 +109,7 @@ def main() -> None:
         print_table("Refreshed hourly", HEADINGS, hourly_rows(data, work))
     if "memory" in arguments.parts:
         log = write_large_log(work / "timed-20M.parquet")
-        measured, _ = train(work / "timed", log, "--no-search", "--epochs=1")
+        measured, _ = train(work / "timed", log)
         print(f"\n{LARGE_ROWS:,} rows: {measured.seconds:.0f} s, {measured.peak_gib:.2f} GiB")
 
 
