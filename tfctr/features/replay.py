@@ -29,10 +29,7 @@ class Replay:
 
     Attributes:
         latest: Those rows with their past, once `blocks` has run out.
-        outlook: Likewise, a sample of the last period's rows, and the same a period later.
     """
-
-    outlook: tuple[Rows, Rows] | None = None
 
     def __init__(
         self,
@@ -61,6 +58,7 @@ class Replay:
                 self._pieces[int(age)].append((stored, start, start + count))
         if latest:
             note(latest)
+        self._sample: list[tuple[Rows, np.ndarray]] = []
         self._counts = {}
         for name, counter in counters.items():
             known = features.statistics.get(name) or FadingCounts.empty()
@@ -75,15 +73,14 @@ class Replay:
         latest, recipe = self.latest, self._recipe
         ages = self._timeline.placed(latest.labels)[0] if latest else np.zeros(0, np.int32)
         codes = np.zeros((len(ages), len(self._counts)), np.int64)
-        sample: list[tuple[Rows, np.ndarray]] = []
         for age in sorted({*self._pieces, *np.unique(ages).tolist()}, reverse=True):
             begin, own = float(self._timeline.begin(age)), np.flatnonzero(ages == age)
             size = sum(stop - start for _, start, stop in self._pieces.get(age, ()))
-            sample = [] if size else sample
+            self._sample = [] if size else self._sample
             for rows in self._period(age):
                 known = rows.but(keys=self._codes(rows, begin))
                 chosen = np.arange(0, len(rows), -(-size // _OUTLOOK_ROWS))
-                sample.append((known.take(chosen), _keys(rows)[chosen]))
+                self._sample.append((known.take(chosen), _keys(rows)[chosen]))
                 yield known
             if latest and len(own):
                 codes[own] = self._codes(latest.take(own), begin)
@@ -92,11 +89,16 @@ class Replay:
             if latest and len(own):
                 self._count(latest.take(own), recipe.presampled_negatives)
         self.latest = latest and self._with_figures(latest.but(keys=codes))
-        if sample and self._counts:
-            known, keys = joined([own for own, _ in sample]), np.vstack([own for _, own in sample])
-            self.outlook = self._with_figures(known), self._a_period_later(known, keys)
         kept = {n: counts.recent(recipe.evict_after * DAY) for n, counts in self._counts.items()}
         self._features.set_statistics(kept)
+
+    def outlook(self) -> tuple[Rows, Rows] | None:
+        """After `blocks`: a sample of the last period's rows, and the same a period later."""
+        if not (self._sample and self._counts):
+            return None
+        rows, keys = zip(*self._sample, strict=True)
+        known = joined(rows)
+        return self._with_figures(known), self._a_period_later(known, np.vstack(keys))
 
     def _a_period_later(self, known: Rows, keys: np.ndarray) -> Rows:
         """Ages the keys of the first day. Later ones come and go, so that their mix stays alike."""

@@ -144,8 +144,8 @@ class FieldEmbedding(_LayoutLayer):
             runs.append(
                 _pooled(rows, values[:, slots], widths) if widths and not steps_of else rows
             )
-        numbers = [layout.fields.index(field) for field in fields or layout.fields]
-        return self._rescaled(tf.concat(runs, 1), numbers)
+        numbers = map(layout.fields.index, fields) if fields else range(len(layout.fields))
+        return self._rescaled(tf.concat(runs, 1), [*numbers])
 
     def _rescaled(self, sums: tf.Tensor, fields: list[int]) -> tf.Tensor:
         return sums

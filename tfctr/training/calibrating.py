@@ -63,10 +63,8 @@ class Calibrator:
         """Counts and ages grow with each period, which must not move the level."""
         if not (self.rows.outlook and self.recipe.calibrate):
             return calibration
-        (stale, fresh), weights = (
-            map(self.phase.logits, self.rows.outlook),
-            self._weights_of(self.rows.outlook[0]),
-        )
+        stale, fresh = map(self.phase.logits, self.rows.outlook)
+        weights = self._weights_of(self.rows.outlook[0])
         level = float(np.average(calibration(stale), weights=weights))
         return calibration.at_level(level, fresh, weights)
 

@@ -133,10 +133,9 @@ class Preparation:
         valid = newcomers.hidden(replay.latest) if replay.latest else features.encode(log.valid)
         stand_ins = newcomers.settle()
         unhidden = replay.latest and newcomers.shown(replay.latest)
-        outlook = replay.outlook and (
-            newcomers.hidden(replay.outlook[0]),
-            newcomers.hidden(replay.outlook[1], as_served=True),
-        )
+        outlook = replay.outlook()
+        if outlook:
+            outlook = newcomers.hidden(outlook[0]), newcomers.hidden(outlook[1], as_served=True)
         valid = valid.but(ids=stand_ins[valid.ids])
         return EncodedLog(features, train, valid, unhidden, stand_ins, outlook)
 
