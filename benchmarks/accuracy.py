@@ -36,15 +36,16 @@ HEADINGS = ("Table", "Run", "AUC", "Range", "Log loss", "Predicted / observed", 
 PLAIN = {"search": False}
 PUBLISHED = {name: PLAIN | {"model": name} for name in ("lr", "fm")}
 PUBLISHED["deepfm-bars"] = {"config": "deepfm-bars"}
-RIVALS = {"--no-search": PLAIN, "Default FNN": {"model": "fnn"}, "Plain FM": PUBLISHED["fm"]}
+RIVALS = {"--no-search": PLAIN, "Default FNN": {"model": "fnn"}}
 STARTS = {f"FNN from {s}": PLAIN | {"model": "fnn", "pretrain": s} for s in ("fm", "none")}
+STARTS["FM"] = PUBLISHED["fm"]
 
 
 def main() -> None:
-    parts = "default", "catboost", "further", "rivals", "published", "large", "serving"
+    parts = "default", "catboost", "further", "rivals", "starts", "published", "large", "serving"
     arguments = parse_arguments(__doc__, parts)
     data, work, parts = arguments.data, arguments.work, arguments.parts
-    files = functools.partial(table_files, data, work=work)
+    files = functools.partial(table_files, data)
     if "default" in parts:
         print_table("No flags", HEADINGS, (command_row(t, files(t), work) for t in TABLES))
     if "catboost" in parts:
@@ -52,8 +53,11 @@ def main() -> None:
     if "further" in parts:
         print_table("Further tables", ("Table", "tfctr", "CatBoost"), further_rows(work))
     if "rivals" in parts:
-        rows = ([t, *mean_aucs(t, files(t), RIVALS | STARTS)] for t in TABLES)
-        print_table("Other settings", ("Table", *RIVALS, *STARTS), rows)
+        rows = ([t, *mean_aucs(t, files(t), RIVALS)] for t in TABLES)
+        print_table("Other settings", ("Table", *RIVALS), rows)
+    if "starts" in parts:
+        rows = ([t, *mean_aucs(t, files(t), STARTS)] for t in TABLES)
+        print_table("With --no-search", ("Table", *STARTS), rows)
     if "published" in parts:
         rows = [["frappe", *mean_aucs("frappe", files("frappe"), PUBLISHED)]]
         print_table("Published recipes", ("Table", *PUBLISHED), rows)
@@ -65,7 +69,8 @@ def main() -> None:
 
 
 def flags_of(table: str, files: dict[str, Path]) -> list[object]:
-    flags = [f"--{part}={path}" for part, path in files.items() if part != "train"]
+    flags = [f"--{part}={files[part]}" for part in ("valid", "test") if part in files]
+    flags += [f"--join={path}" for path in files.get("join", ())]
     return [files["train"], *flags, *(f"--ignore={name}" for name in OTHER_LABELS.get(table, []))]
 
 
@@ -112,7 +117,7 @@ def catboost_row(table: str, files: dict[str, Path], ids: Sequence[str], work: P
 
 def further_rows(work: Path) -> Iterator[list[str]]:
     for table, ids in peer("tables", work, "write").result.items():
-        files = table_files(work / "tables", table, work)
+        files = table_files(work / "tables", table)
         yield [table, *mean_aucs(table, files, {"": {}}), catboost_row(table, files, ids, work)[2]]
 
 

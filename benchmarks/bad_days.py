@@ -86,7 +86,9 @@ def synthetic_trials(seed: int, work: Path) -> Iterator[dict[str, object]]:
         return [bool(refresh(copy, day)) for day in days]
 
     def trial(name: str, refused: Sequence[bool], next_day: pd.DataFrame) -> dict[str, object]:
-        new, old = (tfctr.load(folder).evaluate(next_day) for folder in (copy, base))
+        is_changed = len(list(copy.glob("serving/*"))) > len(list(base.glob("serving/*")))
+        old = earlier.evaluate(next_day)
+        new = tfctr.load(copy).evaluate(next_day) if is_changed else old
         ratio = new["predicted_over_observed"]
         return {
             "day": name,
@@ -99,7 +101,7 @@ def synthetic_trials(seed: int, work: Path) -> Iterator[dict[str, object]]:
         }
 
     refused = [bool(refresh(base, world.day(0), seed=seed)), bool(refresh(base, world.day(1)))]
-    next_day = world.day(3)
+    next_day, earlier = world.day(3), tfctr.load(base)
     for name, day in bad_days(world, 2):
         yield trial(name, from_base([day]), next_day)
     clean = from_base([world.day(2 + number) for number in range(CLEAN_DAYS - 1)])
@@ -114,7 +116,7 @@ def trials_of(seed: int, work: Path) -> list[dict[str, object]]:
 
 
 def synthetic_rows(work: Path) -> Iterator[list[str]]:
-    trials = itertools.chain(*side_by_side(trials_of, [(seed, work) for seed in SEEDS]))
+    trials = itertools.chain(*side_by_side(trials_of, [(seed, work) for seed in SEEDS], 1))
     span: Callable[[pd.Series], str] = lambda own: f"{own.min():.3f}–{own.max():.3f}"  # noqa: E731
     for name, own in pd.DataFrame(trials).groupby("day", sort=False):
         refused = f"{own['refused'].sum()} of {own['runs'].sum()}"
@@ -132,7 +134,7 @@ def day_by_day(folder: Path, seed: int, work: Path) -> list[str]:
 
 def real_rows(data: Path, work: Path) -> Iterator[list[str]]:
     for table in OTHER_LABELS:
-        runs = side_by_side(day_by_day, [(data / table, seed, work) for seed in SEEDS])
+        runs = side_by_side(day_by_day, [(data / table, seed, work) for seed in SEEDS], 1)
         refusals = [*itertools.chain(*runs)]
         yield [table, f"{sum(map(bool, refusals))} of {len(refusals)}"]
 

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import functools
 import json
-import multiprocessing.pool
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -68,32 +68,41 @@ def parse_arguments(description: str | None, parts: Sequence[str]) -> argparse.N
     return arguments
 
 
-def table_files(data: Path | None, table: str, work: Path) -> dict[str, Path]:
-    """By part. `videos` gets its side tables' plain columns merged in."""
+def table_files(data: Path | None, table: str) -> dict[str, Any]:
+    """By part, and under `join` its side tables."""
     if data is None:
         raise SystemExit("Name the folder of the real tables with --data or TFCTR_DATA.")
     folder = data.resolve() / table
     files = {part: path for part in ("train", "valid", "test") for path in folder.glob(f"{part}.*")}
-    for part, path in files.items() if table == "videos" else ():
-        users, videos = (pd.read_parquet(path.with_stem(name)) for name in ("users", "videos"))
-        log = pd.read_parquet(path).merge(users, "left").merge(videos, "left")
-        files[part] = work / f"videos-{part}.parquet"
-        log.drop(columns="vector").to_parquet(files[part])
-    return files
+    sides = sorted(set(folder.glob("*.parquet")) - set(files.values()))
+    return files | {"join": sides} if sides else files
 
 
-def side_by_side(function: Callable[..., Any], jobs: Iterable[Sequence[Any]]) -> list[Any]:
+def merged(files: dict[str, Any], work: Path) -> dict[str, Path]:
+    """For a peer: each part with the side tables' plain columns."""
+    parts = {part: path for part, path in files.items() if part != "join"}
+    for part, path in parts.items() if "join" in files else ():
+        tables = map(pd.read_parquet, files["join"])
+        log = functools.reduce(
+            lambda own, side: own.merge(side, "left"), tables, pd.read_parquet(path)
+        )
+        parts[part] = work / f"merged-{part}.parquet"
+        log.drop(columns="vector").to_parquet(parts[part])
+    return parts
+
+
+def side_by_side(
+    function: Callable[..., Any], jobs: Iterable[Sequence[Any]], tasks_each: int | None = None
+) -> list[Any]:
     """For untimed work: a process of one thread on each core gets through the most."""
-    return _pool().starmap(function, jobs, chunksize=1)
-
-
-@functools.cache
-def _pool() -> multiprocessing.pool.Pool:
     names = [
         f"{n}_THREADS" for n in ("OMP_NUM", "OPENBLAS_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP")
     ]
     with unittest.mock.patch.dict(os.environ, dict.fromkeys(names, "1"), TF_CPP_MIN_LOG_LEVEL="3"):
-        return multiprocessing.get_context("spawn").Pool(initializer=reuse_freed_memory)
+        # TensorFlow keeps something of every graph, which slows a long-lived process down.
+        spawning = multiprocessing.get_context("spawn")
+        with spawning.Pool(initializer=reuse_freed_memory, maxtasksperchild=tasks_each) as pool:
+            return pool.starmap(function, jobs, chunksize=1)
 
 
 def measure(*command: object) -> Measured:

@@ -16,6 +16,7 @@ from benchmarks.bad_days import refresh
 from benchmarks.criteo_like import draw_ids
 from benchmarks.harness import (
     OTHER_LABELS,
+    merged,
     parse_arguments,
     peer,
     print_table,
@@ -33,13 +34,13 @@ LARGE_ROWS, LARGE_DAYS = 20_000_000, 20
 def lightgbm_row(table: str, files: dict[str, Path], hours: int, work: Path) -> list[str]:
     ignore = OTHER_LABELS[table] + ["page_article_id"] * (table == "news")
     job = {"half_lives": HALF_LIVES[table], "hours": hours, "ignore": ignore}
-    measured = peer("LightGBM", work, "script", **files, **job)
+    measured = peer("LightGBM", work, "script", **merged(files, work), **job)
     auc, log_loss = (f"{measured.result[metric]:.4f}" for metric in ("auc", "log_loss"))
     return [table, "LightGBM, by hand", auc, "", log_loss, "", f"{measured.seconds:.0f}"]
 
 
 def daily_rows(table: str, data: Path, work: Path) -> Iterator[list[str]]:
-    files = table_files(data, table, work)
+    files = table_files(data, table)
     yield command_row(table, files, work)
     if table in HALF_LIVES:
         yield lightgbm_row(table, files, 24, work)
@@ -63,7 +64,7 @@ def hours_of(path: Path) -> list[pd.DataFrame]:
 
 
 def hourly_rows(data: Path, work: Path) -> Iterator[list[str]]:
-    files, folders = table_files(data, "news", work), [work / f"hourly-{s}" for s in SEEDS]
+    files, folders = table_files(data, "news"), [work / f"hourly-{s}" for s in SEEDS]
     runs = side_by_side(
         refreshed_hourly, [(files, *own) for own in zip(folders, SEEDS, strict=True)]
     )

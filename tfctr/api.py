@@ -28,6 +28,7 @@ def fit(
     *,
     valid: Any = None,
     test: Any = None,
+    join: Any = None,
     model: str | keras.Model | Callable[[Layout], keras.Model] | None = None,
     encoder: FeatureEncoder | None = None,
     warm_start: Run | PathLike | None = None,
@@ -45,6 +46,7 @@ def fit(
 
     Args:
         data: A table, or paths. So are `valid`, which guides training, and `test`, which doesn't.
+        join: A side table or a list of them: paths, `"FILE:KEY"`, tables, or `(table, key)`.
         model: A name such as "deepfm", "fnn" or "fm"; a function from a layout to your own Keras
             model; or such a model itself, with the `encoder` whose layout it was built on.
         encoder: A fitted encoder to use as it is.
@@ -70,7 +72,7 @@ def fit(
     if model is not None:
         settings["model"] = "custom" if make_model else model
 
-    sources = Sources(data, valid, test)
+    sources = Sources(data, valid, test).joined_with(join)
     if warm_start is None and encoder:
         job = Job.on_encoder(sources, settings, progress, encoder)
     elif warm_start is None:
@@ -96,6 +98,7 @@ def compare(
     *,
     valid: Any = None,
     test: Any = None,
+    join: Any = None,
     config: Config | PathLike | None = None,
     verbose: bool = True,
     **settings: Any,
@@ -104,7 +107,8 @@ def compare(
     for name in models:
         if name not in MODELS:
             raise InputError(f"There is no model {name!r}. Choose from: {', '.join(MODELS)}.")
-    job = Job.afresh(Sources(data, valid, test), _with_file(config, settings), Progress(verbose))
+    sources = Sources(data, valid, test).joined_with(join)
+    job = Job.afresh(sources, _with_file(config, settings), Progress(verbose))
     table = {}
     for name in models:
         start = time.monotonic()

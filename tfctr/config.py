@@ -50,6 +50,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     data: Names = ()
     valid: Names = ()
     test: Names = ()
+    join: Names = ()
     format: str | None = None
     encoding: str = "utf-8"
     label: str = "label"
@@ -66,6 +67,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     categorical: Names = ()
     numeric: Names = ()
     text: Names = ()
+    words: Names = ()
+    vector: Names = ()
+    sequence: dict[str, str] = {}
     ignore: Names = ()
     multi: dict[str, Annotated[str, msgspec.Meta(min_length=1)]] = {}
     hash: dict[str, Annotated[int, msgspec.Meta(ge=1, le=10**8)]] = {}

@@ -28,10 +28,22 @@ if TYPE_CHECKING:
     from tfctr.training.models import ModelMaker
 
 # These describe one day's files or one machine, so a warm start doesn't inherit them.
-_OF_THE_DAY = ("data", "valid", "test", "format", "encoding", "cache_dir", "tensorboard", "relearn")
+_OF_THE_DAY = (
+    *("data", "valid", "test", "join", "format", "encoding"),
+    *("cache_dir", "tensorboard", "relearn"),
+)
 _FIXED_FOR_A_MODEL = (
     *("time", "position", "categorical", "numeric", "text", "multi", "hash", "cross", "rates"),
-    *("max_tokens", "numeric_encoding", "buckets", "day_field", "model", "embedding_dim"),
+    *(
+        "words",
+        "vector",
+        "sequence",
+        "numeric_encoding",
+        "buckets",
+        "day_field",
+        "model",
+        "embedding_dim",
+    ),
     *("hidden", "activation", "dropout", "batch_norm", "bfloat16", "shrinkage", "members"),
 )
 
@@ -88,9 +100,8 @@ class Job:
         encoder: "FeatureEncoder",
     ) -> "Job":
         sources, config = _located(sources, encoder.config.updated(**{**settings, "search": False}))
-        return cls(
-            read_next_log(sources, config, progress, encoder.inputs), progress, None, encoder
-        )
+        log = read_next_log(sources, config, progress, encoder.inputs, sides=encoder.features.sides)
+        return cls(log, progress, None, encoder)
 
     @classmethod
     def warm(
@@ -103,7 +114,8 @@ class Job:
             sources,
             config,
             progress,
-            earlier.inputs,
+            earlier.inputs.reading_up_to(config.max_tokens),
+            sides=earlier.sides,
             positions=list(earlier.calibrations.position_biases),
             learned=earlier.lineage.consumed,
             history=History(history.days) if config.relearn else history,
@@ -141,6 +153,7 @@ class Job:
         log, settings = self.log, self.log.config.to_dict()
         for name in ("data", "valid", "test", "cache_dir", "checkpoint_seconds", "tensorboard"):
             settings.pop(name, None)
+        settings["join"] = [side.digest() for side in log.sides]
         earlier = self.origin and (self.origin.record.lineage, self.origin.record.calibrations)
         parts = (__version__, settings, log.period.sources, log.valid_digests, log.train_rows)
         return hashlib.sha256(repr((*parts, earlier)).encode()).hexdigest()
@@ -158,7 +171,9 @@ def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
         config = config.updated(**{role: [i for i in items if isinstance(i, str | os.PathLike)]})
     if chosen["data"] is None:
         raise InputError("There is no log to train on. Name its files, or try --demo.")
-    return Sources(**chosen), config
+    join = sources.join or config.join
+    paths = [source for source in join if isinstance(source, str | os.PathLike)]
+    return Sources(**chosen, join=join), config.updated(join=paths)
 
 
 def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
@@ -172,7 +187,12 @@ def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
                 f"A warm start keeps the model's {name}, {getattr(stored, name)!r}, so it can't "
                 f"be {getattr(config, name)!r}. Leave that setting out, or train afresh."
             )
-    inputs = {name.casefold() for name in earlier.inputs.names}
+    if config.max_tokens < stored.max_tokens:
+        raise InputError(
+            f"A warm start may raise the model's max_tokens, {stored.max_tokens}, but not lower "
+            "it. Leave that setting out, or train afresh."
+        )
+    inputs = {n.casefold() for n in earlier.inputs.names if n not in earlier.inputs.left_out}
     for name in config.ignore:
         if name.casefold() in inputs:
             raise InputError(f"A warm start keeps the input {name!r}. To ignore it, train afresh.")

@@ -10,6 +10,7 @@ from tfctr.dataset.blocks import Block
 from tfctr.dataset.clicklog import Inputs, open_labelled
 from tfctr.dataset.history import Day, History
 from tfctr.dataset.seen import SeenRows
+from tfctr.dataset.sides import SideTable
 from tfctr.io import Log
 from tfctr.recipe import Recipe
 
@@ -73,6 +74,7 @@ class Record:
         metrics: The contents of metrics.json.
         held_out: The validation rows, which the next warm start learns if this run has not.
         seen: The rows that were trained on.
+        sides: The side tables.
     """
 
     recipe: Recipe
@@ -83,6 +85,7 @@ class Record:
     lineage: Lineage
     held_out: Block
     seen: SeenRows
+    sides: list[SideTable]
 
     @property
     def history(self) -> History:
@@ -92,4 +95,4 @@ class Record:
     def open(self, data: Any, format: str | None, encoding: str) -> Log:
         """Opens rows for this run to score."""
         settings = self.recipe.updated(format=format, encoding=encoding)
-        return open_labelled(data, settings, self.inputs.names)
+        return open_labelled(data, settings, self.inputs.own_names)

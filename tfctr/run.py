@@ -72,9 +72,8 @@ class Run:
     ) -> np.ndarray:
         """Each row's click probability, as float32 in the rows' order."""
         record = self.trained.record
-        scored = self.trained.score_batches(
-            record.open(data, format, encoding).batches(record.inputs.names)
-        )
+        log = record.open(data, format, encoding)
+        scored = self.trained.score_batches(log.batches(record.inputs.names_in(log)))
         return np.concatenate([np.zeros(0, np.float32), *(own for *_, own in scored)])
 
     def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
@@ -85,8 +84,8 @@ class Run:
         weight and group columns.
         """
         config = self.config.updated(format=None, encoding="utf-8").updated(**settings)
-        inputs = self.trained.record.inputs.names
-        log = open_labelled(data, config, inputs)
+        log = open_labelled(data, config, self.trained.record.inputs.own_names)
+        inputs = self.trained.record.inputs.names_in(log)
         for role in {"weight", "group"} - settings.keys():
             config = config.updated(**{role: log.find(getattr(config, role) or "")})
         names = filter(None, [*inputs, config.label, config.weight, config.group, by])

@@ -3,19 +3,21 @@
 import dataclasses
 import json
 import keyword
+import math
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-Kind = Literal["categorical", "numeric", "time", "multi", "weighted"]
+Kind = Literal["categorical", "numeric", "time", "multi", "weighted", "values", "words", "vector"]
 DateOrder = Literal["month first", "day first", "year first"]
 EpochUnit = Literal["seconds", "milliseconds", "microseconds", "nanoseconds"]
 TimeFormat = Literal["", EpochUnit, "YYMMDDHH", DateOrder]
 
 OUTPUT = "ctr"
 SERVING_SIGNATURE = "serving_default"
+JOINED_SIGNATURE = "joined"
 EXAMPLES_SIGNATURE = "examples"
 COLUMNS_SIGNATURE = "columns"
 
@@ -26,7 +28,8 @@ class Column:
 
     Attributes:
         name: The column's name in the log.
-        kind: An id, a quantity, a timestamp, a list of ids, or a list of `id:value` tokens.
+        kind: An id, a quantity, a timestamp, a list of ids, a sparse format's `id:value` tokens, a
+            list of the values that go with another's ids, free text, or a list of floats.
         dtype: What the served model takes. Missing is `""` or NaN.
         separator: What stands between the tokens of a list.
         time_format: How the log writes a timestamp as a number, or what stands first in a date
@@ -34,17 +37,44 @@ class Column:
         whole: Its ids are whole numbers, so `"7.0"` is `"7"` even in a string input.
         ignored_bits: How many last bits of a fractional number id don't count, as JSON parsers
             change them.
-        max_tokens: The most tokens of a list that the model reads; 0 if that is not recorded.
+        max_tokens: The most tokens of a list that the model reads, half from each end. With 0, as
+            in format 1, it reads a list's start, and brackets are part of the tokens.
+        marks: Other characters that may stand for the separator.
+        padding: A token that only fills a list up, at either end.
+        valued: A list's tokens are `id:value`.
+        ids_in: For a list of values, the column of their ids.
+        width: How many numbers a vector holds.
+        key: The column by which it is joined from a side table, if it is.
     """
 
     name: str
     kind: Kind
-    dtype: Literal["string", "float64"]
+    dtype: Literal["string", "float64", "float32"]
     separator: str = ""
     time_format: TimeFormat = ""
     whole: bool = False
     ignored_bits: int = 0
     max_tokens: int = 0
+    marks: str = ""
+    padding: str = ""
+    valued: bool = False
+    ids_in: str = ""
+    width: int = 0
+    key: str = ""
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the model takes its text apart."""
+        return bool(self.separator) or self.kind == "words"
+
+    @property
+    def cell_shape(self) -> list[int]:
+        return [self.width] * bool(self.width)
+
+    @property
+    def missing(self) -> Any:
+        """One row's input where the value is not known."""
+        return "" if self.dtype == "string" else [math.nan] * self.width or math.nan
 
 
 def input_names(columns: Sequence[Column]) -> list[str]:

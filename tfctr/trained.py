@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfctr.config import Config
 from tfctr.dataset.blocks import Block, read_labels
 from tfctr.dataset.rows import NO_LABELS, Rows
+from tfctr.dataset.sides import block_of
 from tfctr.features.fitted import Features
 from tfctr.io.cells import Batch
 from tfctr.io.prefetch import prefetched
@@ -89,7 +90,7 @@ class TrainedModel:
 
         def encoded(batch: Batch) -> tuple[Batch, Block, Rows]:
             labels = read_labels(batch, labelled_by) if labelled_by else NO_LABELS
-            block = Block.of(batch, self.features.columns, labels)
+            block = block_of(batch, self.features.columns, self.features.sides, labels)
             return batch, block, self.features.encode(block)
 
         for batch, block, rows in prefetched(map(encoded, prefetched(batches))):

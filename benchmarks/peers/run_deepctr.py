@@ -1,4 +1,4 @@
-"""DeepCTR's DeepFM, without the default L2 penalty that makes its gradients dense."""
+"""DeepCTR's models, without the default L2 penalty that makes its gradients dense."""
 
 import os
 from unittest import mock
@@ -10,8 +10,8 @@ from benchmarks.peers import common
 
 # Its import starts a thread that asks PyPI for newer releases.
 with mock.patch("threading.Thread.start"):
-    from deepctr.feature_column import DenseFeat, SparseFeat
-    from deepctr.models import DeepFM
+    from deepctr.feature_column import DenseFeat, SparseFeat, VarLenSparseFeat
+    from deepctr.models import DIN, DeepFM
 
 
 def build(job, sizes, numbers=(), **hashing):
@@ -27,6 +27,32 @@ def build(job, sizes, numbers=(), **hashing):
 def steps(job):
     ids, sizes, labels = common.step_rows(job)
     model = build(job, sizes)
+    return rate_of(model, ids, labels, job)
+
+
+def history_steps(job):
+    """DIN on the beauty table, whose histories keep their last 50 items."""
+    frame = common.read_table(job.train).sample(job.rows, random_state=0)
+    inputs = {name: frame[name].to_numpy() for name in ("user_id", "item_id", "category_id")}
+    inputs["length"] = frame["item_history"].map(len).clip(upper=50).to_numpy()
+    columns = [SparseFeat("user_id", inputs["user_id"].max() + 1, job.dim)]
+    for kind in "item", "category":
+        name, lists = f"{kind}_id", frame[f"{kind}_history"]
+        inputs[f"hist_{name}"] = tf.keras.utils.pad_sequences(lists, 50, padding="post")
+        size = max(inputs[name].max(), inputs[f"hist_{name}"].max()) + 1
+        steps = SparseFeat(f"hist_{name}", size, job.dim, embedding_name=name)
+        columns += [
+            SparseFeat(name, size, job.dim),
+            VarLenSparseFeat(steps, 50, length_name="length"),
+        ]
+    model = DIN(
+        columns, ["item_id", "category_id"], dnn_hidden_units=job.hidden, l2_reg_embedding=0
+    )
+    model.compile(tf.keras.optimizers.legacy.Adam(), "binary_crossentropy")
+    return rate_of(model, inputs, frame["label"].to_numpy(), job)
+
+
+def rate_of(model, ids, labels, job):
     batches = tf.data.Dataset.from_tensor_slices((ids, labels)).batch(job.batch).cache()
     # As in tfctr's own datasets: the tuner can hold up the end of an epoch.
     options = tf.data.Options()
@@ -64,4 +90,6 @@ def export(job):
 
 
 if __name__ == "__main__":
-    common.main(steps=steps, script=script, predict=predict, export=export)
+    common.main(
+        steps=steps, history_steps=history_steps, script=script, predict=predict, export=export
+    )

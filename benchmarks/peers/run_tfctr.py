@@ -48,6 +48,18 @@ def own_loop(job):
     return lambda: stepper.train(stepper.arrange(rows))
 
 
+def history_steps(job):
+    """The plain DeepFM with each history's attention and matches, on the encoded rows."""
+    frame = pd.read_parquet(job.train).sample(job.rows, random_state=0)
+    encoder = tfctr.FeatureEncoder.from_data(frame, min_count=1)
+    model = tfctr.DeepFM(encoder.layout, job.dim, job.hidden, seed=0)
+    model.compile(tfctr.LazyAdam(), keras.losses.BinaryCrossentropy(from_logits=True))
+    labels = frame["label"].to_numpy(np.float32)
+    rows = Rows(**encoder.encode(frame), labels=Labels(labels, np.ones_like(labels)))
+    stepper = Stepper(model, job.batch, 1.0, np.zeros(0), default_cluster())
+    return common.rows_per_second(lambda: stepper.train(stepper.arrange(rows)), job.rows)
+
+
 def keras_fit(job):
     model, inputs, labels = build(job)
     batches = tf.data.Dataset.from_tensor_slices((inputs, labels[:, None])).batch(job.batch).cache()
@@ -109,7 +121,7 @@ def exports(job):
 def folders(job):
     """Likewise for each folder's first version, on 500 of the first one's validation rows."""
     record = load_record(Path(job.folders[0], "runs/1"))
-    rows, columns, calls = record.held_out, record.inputs.columns, []
+    rows, columns, calls = record.held_out, [c for c in record.inputs.columns if not c.key], []
     for export in (f"{folder}/serving/1" for folder in job.folders):
         signature = _signature(export)
         feeds = {
@@ -151,4 +163,4 @@ def _feed(values, tensor, is_shared):
 
 
 if __name__ == "__main__":
-    common.main(steps=steps, exports=exports, folders=folders)
+    common.main(steps=steps, history_steps=history_steps, exports=exports, folders=folders)

@@ -43,7 +43,7 @@ def profile_of(*batches, name="x"):
         (["a, b", "b, c, a", "c"], Column("x", "multi", "string", ",")),
         (["1^2", "3^4^5", "6"], Column("x", "multi", "string", "^", whole=True)),
         (["101,205", "205,333,101", "333"], Column("x", "multi", "string", ",", whole=True)),
-        ([["a|b", "c^"], ["d"]], Column("x", "multi", "string", ";")),
+        ([["a|b", "c^"], ["d"]], Column("x", "multi", "string", ";", marks=",")),
         (["Paris, France", "Lyon, France", "Paris, Texas", "Oslo"], TEXT),
         (["https://a.example/?q=a,b", "https://a.example/?q=b,a,c"], TEXT),
         (["Well, it is the best that we have.", "Well, well, well."], TEXT),

@@ -180,5 +180,5 @@ def test_long_lists_are_read_in_short_batches_and_cut(container, tmp_path):
     assert sum(map(len, batches)) == 5000
     assert max(batch.cells["x"].values.nbytes for batch in batches) < 5 * 2**20
     cut = serving_values(batches[0], Column("x", "multi", "string", "|", max_tokens=50))
-    assert cut[1].as_py() == "|".join(map(str, tokens[1, :51]))
+    assert cut[1].as_py() == "|".join(map(str, [*tokens[1, :28], *tokens[1, -28:]]))
     assert cut.get_total_buffer_size() < 2**20

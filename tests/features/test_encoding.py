@@ -23,7 +23,8 @@ from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.scratch import Scratch
 from tfctr.features import fitting
 from tfctr.features.census import take_census
-from tfctr.features.lists import split_lists
+from tfctr.features.graph import Request
+from tfctr.features.tokens import split_lists
 from tfctr.progress import Progress
 from tfctr.recipe import recipe_for
 from tfctr.schema import Column
@@ -83,9 +84,9 @@ def test_numeric_encodings():
     np.testing.assert_allclose(rebuilt, [100, 700], rtol=1e-6)
 
 
-def test_a_list_is_the_mean_of_its_first_tokens():
+def test_a_list_is_the_mean_of_its_tokens():
     encoder = encoder_of({"g": ["a|b|c", "a|b|c|d", "", ""]}, multi={"g": "|"}, max_tokens=3)
-    inputs = encoder.encode({"g": ["a|b|c|d", "b| a", ""]})
+    inputs = encoder.encode({"g": ["a|d|b|c", "b| a", ""]})
     np.testing.assert_allclose(inputs["values"], [[1 / 3] * 3, [0.5, 0.5, 0], [1, 0, 0]])
     assert inputs["ids"][1, :2].tolist() == inputs["ids"][0, 1::-1].tolist()
 
@@ -99,7 +100,7 @@ def test_lists_split_as_python_splits_them(lists, width):
         expected = [token.strip() for token in text.split("|") if token.strip()][:width] or [""]
         padding = width - len(expected)
         assert [token.decode() for token in own] == expected + [""] * padding
-        np.testing.assert_allclose(shares, [1 / len(expected)] * len(expected) + [0] * padding)
+        np.testing.assert_allclose(shares, [1] * len(expected) + [0] * padding)
 
 
 def test_a_time_gives_its_hour_and_weekday():
@@ -174,7 +175,7 @@ def test_two_columns_that_name_one_vocabulary_share_its_rows():
         Sources(frame.assign(label=[0, 1] * 4), hold_out=False), config, Progress(False)
     )
     recipe = recipe_for(config, 8)
-    draft = fitting.draft_features(log.inputs, log.sample, recipe)
+    draft = fitting.draft_features(log, recipe)
     draft.fields = [field.but(vocabulary="ad") for field in draft.fields]
     features = fitting.fit_columns(draft, take_census(log.train(), 8, draft, recipe), recipe)
     ids = FeatureEncoder(features, config).encode({name: list("abcyxz") for name in frame})["ids"]
@@ -242,7 +243,8 @@ def both_paths():
 
     @tf.function(input_signature=[specs], autograph=False)
     def graph(values):
-        return encoder.features.graph(values, tf.stack([tf.range(tf.size(values["x"]))] * 4))
+        codes = tf.stack([tf.range(tf.size(values["x"]))] * 4)
+        return Request(encoder.features, values, codes).encode(encoder.features.fields)
 
     return encoder, graph
 

@@ -1,7 +1,5 @@
 """Which values are one id, and how much of a list is read."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +13,7 @@ from tfctr.client.protocol import JSON_NUMBERS
 from tfctr.columns.lists import shortened
 from tfctr.features import FeatureEncoder
 from tfctr.features.keys import id_keys
-from tfctr.features.lists import split_lists
+from tfctr.features.tokens import split_lists
 from tfctr.schema import Column, parse_inputs
 
 
@@ -63,7 +61,7 @@ def test_ids_that_differ_in_late_digits_stay_apart():
 
 def test_columns_of_earlier_folders_count_every_bit_and_token():
     (column,) = parse_inputs('{"x": {"name": "x", "kind": "multi", "dtype": "string"}}').values()
-    assert dataclasses.astuple(column)[-2:] == (0, 0)
+    assert (column.ignored_bits, column.max_tokens) == (0, 0)
     expected = tf.bitcast(tf.fingerprint(tf.constant([0.1, 1 / 3], tf.float64)), tf.int64)
     np.testing.assert_array_equal(keys_of([0.1, 1 / 3], 0), expected)
 
@@ -75,9 +73,11 @@ def test_cutting_keeps_the_tokens_that_are_read(separator, data, width):
     pieces = st.lists(st.sampled_from([separator, separator, *separator, *"ab \t\v"]), max_size=25)
     lists = data.draw(st.lists(pieces.map("".join), min_size=1, max_size=4))
     short = shortened(pa.array(lists), separator, width).to_pylist()
-    assert all(text.count(separator) <= width for text in short)
-    column = Column("x", "multi", "string", separator)
+    assert all(text.count(separator) <= width + 6 for text in short)
+    column = Column("x", "multi", "string", separator, max_tokens=width)
     tokens, places, _ = split_lists(tf.constant(lists + short), column, width)
     for text, own in zip(lists * 2, tokens.numpy()[places], strict=True):
-        expected = [token.strip() for token in text.split(separator) if token.strip()][:width]
+        expected = [token.strip() for token in text.split(separator) if token.strip()]
+        if len(expected) > width:
+            expected = expected[: width // 2] + expected[width // 2 - width :]
         assert [token.decode() for token in own if token] == expected

@@ -1,10 +1,13 @@
 """One trained model and two servers, shared by the tests of serving."""
 
+import contextlib
+
 import pytest
 
 import tfctr
 from tests.serving import toy_model
 from tests.serving.servers import ROOT, tfctr_serve
+from tfctr.client import GrpcClient, RestClient
 from tfctr.schema import Column
 
 AWKWARD_COLUMNS = (
@@ -81,3 +84,18 @@ def batching_server(tmp_path_factory, canary, toy_folder):
     flags = ("--enable_batching", "--max_batch_size=600")
     with start(config_file, {"toy": toy_folder / "serving"}, *flags, extra=canary) as started:
         yield started
+
+
+@pytest.fixture
+def clients_of(tmp_path):
+    """Serves a model folder with batching on, and gives a client of each protocol."""
+    with contextlib.ExitStack() as stack:
+
+        def clients(folder):
+            bases = {"own": folder / "serving"}
+            started = stack.enter_context(
+                start(tmp_path / "own.config", bases, "--enable_batching")
+            )
+            return GrpcClient(started.grpc, "own"), RestClient(started.rest, "own")
+
+        yield clients

@@ -34,7 +34,7 @@ def names(text: str) -> list[str]:
 
 
 def add_reading_flags(parser: Any) -> None:
-    formats = "csv, tsv, parquet, jsonl, criteo, libffm, libsvm, libfm or tfrecord"
+    formats = "csv, tsv, parquet, jsonl, criteo, libffm, libsvm, libfm, tfrecord, arff or vw"
     parser.add_argument("--format", metavar="NAME", help=f"{formats}, if the file doesn't tell")
     parser.add_argument("--encoding", metavar="NAME", help="of text files (default: utf-8)")
 

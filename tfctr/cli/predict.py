@@ -46,17 +46,20 @@ def _predict(arguments: argparse.Namespace) -> None:
         log = record.open(arguments.data, arguments.format, arguments.encoding)
         keep = list(dict.fromkeys(map(log.require, arguments.keep)))
         writer = ScoreWriter(out, log.files)
-        rest = log.batches(list(dict.fromkeys([*record.inputs.names, *keep])))
+        rest = log.batches(list(dict.fromkeys([*record.inputs.names_in(log), *keep])))
         batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
     trained = load_run(path, record, with_optimizer=False)
-    columns = record.inputs.columns
+    from tfctr.evaluation.drift import Drift
+
+    drift, columns = Drift(trained), record.inputs.columns
     number_ids = [c.name for c in columns if (c.kind, c.dtype) == ("categorical", "float64")]
     misfits: Counter[str] = Counter()
     rows = 0
     with writer, Progress(True).bar("scoring") as bar:
-        for batch, block, _, scores in trained.score_batches(batches):
+        for batch, block, encoded, scores in trained.score_batches(batches):
             writer.write(batch, keep, scores)
             misfits += {name: int((block.numbers(name) == MISFIT).sum()) for name in number_ids}
+            drift.add(block, encoded)
             rows += len(batch)
             bar.update(len(batch))
     target = f" into {arguments.out}" if arguments.out else ""
@@ -64,4 +67,4 @@ def _predict(arguments: argparse.Namespace) -> None:
     lines += [f"Passed over {log.blank_rows:,} blank rows."] * bool(log.blank_rows)
     for name, count in misfits.items():
         lines.append(f"{count:,} ids in {name!r} don't fit its stored type and scored as unseen.")
-    print("\n".join(lines), file=sys.stderr)
+    print("\n".join([*lines, *drift.warnings()]), file=sys.stderr)

@@ -41,7 +41,7 @@ def _dispatch(arguments: argparse.Namespace) -> None:
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: v for name, v in vars(arguments).items() if name in Config.__struct_fields__}
-    given |= {name: dict(given[name]) for name in ("multi", "hash") if name in given}
+    given |= {name: dict(given[name]) for name in ("multi", "sequence", "hash") if name in given}
     if not given.get("data"):
         given.pop("data", None)
     elif arguments.demo:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from tfctr.client import ranking
 from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
-from tfctr.client.feeds import feed_blocks, shared_feeds
+from tfctr.client.feeds import feed_blocks, missing_feed, names_in, shared_feeds
 from tfctr.client.protocol import (
     DEFAULT_MAX_BATCH_SIZE,
     TOO_MANY_ROWS,
@@ -23,10 +23,19 @@ from tfctr.client.protocol import (
     ServingError,
 )
 from tfctr.errors import InputError
-from tfctr.schema import COLUMNS_SIGNATURE, OUTPUT, SERVING_SIGNATURE, Column, parse_inputs
+from tfctr.schema import (
+    COLUMNS_SIGNATURE,
+    JOINED_SIGNATURE,
+    OUTPUT,
+    SERVING_SIGNATURE,
+    Column,
+    parse_inputs,
+)
 
 RECHECK_SECONDS = 1.0
 FIRST_BACKOFF_SECONDS = 0.1
+# Of the vectors in one request.
+_MOST_NUMBERS = 2**20
 
 Answer = TypeVar("Answer")
 
@@ -107,7 +116,7 @@ class Client:
 
     @property
     def columns(self) -> list[Column]:
-        """The raw columns that the served version reads."""
+        """The raw columns that the served version reads. One with a `key` need not be sent."""
         return list(self._learn().inputs.values())
 
     def predict(self, rows: Any) -> np.ndarray:
@@ -155,26 +164,36 @@ class Client:
     def _score_with(
         self, target: Target, inputs: dict[str, Column], rows: Any, context: Mapping[str, Any]
     ) -> np.ndarray:
-        shared = shared_feeds(context, inputs) if context else {}
+        signature, shared = SERVING_SIGNATURE, shared_feeds(context, inputs) if context else {}
+        if joined := {name: column for name, column in inputs.items() if column.key}:
+            given = names_in(rows)
+            absent = [n for n, own in joined.items() if own.name not in given and n not in shared]
+            if len(absent) < len(joined):
+                signature = JOINED_SIGNATURE
+                shared |= {name: missing_feed(joined[name]) for name in absent}
+            inputs = {name: column for name, column in inputs.items() if name not in absent}
         varying = {name: column for name, column in inputs.items() if name not in shared}
         if not varying:
             names = [column.name for column in inputs.values()]
             raise InputError(f"the candidates hold none of the model's columns, {names}")
         scores = [np.empty(0, np.float32)]
         for feeds in feed_blocks(rows, varying):
-            scores += self._score_block(target, feeds | shared, max(map(len, feeds.values())))
+            length = max(map(len, feeds.values()))
+            scores += self._score_block(target, signature, feeds | shared, length)
         return np.concatenate(scores)
 
-    def _score_block(self, target: Target, feeds: Feeds, length: int) -> list[np.ndarray]:
+    def _score_block(
+        self, target: Target, signature: str, feeds: Feeds, length: int
+    ) -> list[np.ndarray]:
         """Sends requests of a size and shape that the server takes, learning from its refusals."""
         scores, start = [], 0
+        width = sum(feed.shape[1] for feed in feeds.values() if isinstance(feed, np.ndarray))
+        most = _MOST_NUMBERS // max(width, 1)
         while start < length:
-            count, broadcast = min(self._max_rows, length - start), self._server_broadcasts
+            count, broadcast = min(self._max_rows, most, length - start), self._server_broadcasts
             part = feeds if length == 1 else _part(feeds, start, count, broadcast)
             try:
-                answer = self._request(
-                    self._connection.predict, target, SERVING_SIGNATURE, part, OUTPUT
-                )
+                answer = self._request(self._connection.predict, target, signature, part, OUTPUT)
             except ServingError as error:
                 limit = re.search(rf"{TOO_MANY_ROWS} (\d+)", str(error))
                 if broadcast and UNEQUAL_LENGTHS in str(error):
@@ -232,10 +251,13 @@ class Client:
 def _part(feeds: Feeds, start: int, count: int, broadcast: bool) -> Feeds:
     """`count` rows from `start`. A feed of one value is shared by all rows."""
     copies = 1 if broadcast else count
-    return {
-        name: feed * copies if len(feed) == 1 else feed[start : start + count]
-        for name, feed in feeds.items()
-    }
+
+    def part(feed: Any) -> Any:
+        if len(feed) > 1:
+            return feed[start : start + count]
+        return feed * copies if isinstance(feed, list) else feed.repeat(copies, axis=0)
+
+    return {name: part(feed) for name, feed in feeds.items()}
 
 
 def _undescribed_column(name: str, dtype: str) -> Column:

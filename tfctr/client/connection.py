@@ -4,12 +4,12 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from tfctr.errors import InputError
 
-# For each input, its values in served form: all `str`, or all numbers.
-Feeds = Mapping[str, list]
+# For each input, its values in served form: all `str`, all numbers, or a float32 matrix.
+Feeds = Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,9 +4,11 @@ The log reader defines every conversion. Values that it would leave as they are 
 its Arrow calls take longer than a small request does.
 """
 
+import contextlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import pandas as pd
 
 from tfctr.columns.times import request_seconds
 from tfctr.columns.values import serving_values
+from tfctr.columns.vectors import unpacked
 from tfctr.errors import InputError
 from tfctr.io import open_log
 from tfctr.io.numbers import EXACT_LIMIT
@@ -47,6 +50,19 @@ def feed_blocks(rows: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, l
         yield from read_blocks(rows, inputs)
 
 
+def names_in(rows: Any) -> Container:
+    """The columns that these rows have."""
+    if isinstance(rows, list | tuple):
+        return set().union(*(row for row in rows if isinstance(row, Mapping)))
+    if isinstance(rows, Mapping | pd.Series | pd.DataFrame):
+        return rows
+    return getattr(rows, "column_names", None) or getattr(rows, "columns", ())
+
+
+def missing_feed(column: Column) -> Any:
+    return _served([None], column)
+
+
 def shared_feeds(
     row: Mapping[str, Any], inputs: Mapping[str, Column], required: bool = False
 ) -> dict[str, list]:
@@ -66,8 +82,14 @@ def read_blocks(table: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, 
     for batch in open_log(table, expected=names).batches(names):
         feeds = {}
         for name, column in inputs.items():
-            values = np.asarray(serving_values(batch, column, is_request=True))
-            feeds[name] = values[batch.cells[column.name].codes].tolist()
+            values, codes = (
+                serving_values(batch, column, is_request=True),
+                batch.cells[column.name].codes,
+            )
+            if column.width:
+                feeds[name] = unpacked(values, column.width)[codes]
+            else:
+                feeds[name] = np.asarray(values)[codes].tolist()
         yield feeds
 
 
@@ -75,7 +97,7 @@ def already_served(values: list, column: Column) -> list | None:
     """The values with missing ones filled in, or None if any of them needs the reader."""
     feed: list = []
     if column.dtype == "string":
-        if column.kind == "weighted":
+        if column.kind == "weighted" or (column.separator and any(map(_is_in_brackets, values))):
             return None
         # The space is the only printable character that trimming removes.
         if len(values) > 1 and set(map(type, values)) == {str}:
@@ -100,13 +122,28 @@ def already_served(values: list, column: Column) -> list | None:
     return _as_seconds(feed, column) if column.kind == "time" else feed
 
 
+def _is_in_brackets(value: Any) -> bool:
+    return type(value) is str and value.startswith("[")
+
+
 def _as_seconds(feed: list, column: Column) -> list | None:
     numbers = np.array(feed, np.float64)
     seconds = request_seconds(numbers, column.time_format)
     return seconds.tolist() if (np.isnan(seconds) == np.isnan(numbers)).all() else None
 
 
-def _served(values: Any, column: Column) -> list:
+def _matrix(values: Any, column: Column) -> np.ndarray:
+    with contextlib.suppress(ValueError, TypeError):
+        matrix = np.array(values.tolist() if isinstance(values, pd.Series) else values, np.float32)
+        if matrix.shape[1:] == (column.width,):
+            return matrix
+    blocks = read_blocks({column.name: values}, {column.name: column})
+    return np.vstack([np.zeros((0, column.width), np.float32), *(b[column.name] for b in blocks)])
+
+
+def _served(values: Any, column: Column) -> Any:
+    if column.width:
+        return _matrix(values, column)
     is_vector = isinstance(values, np.ndarray | pd.Series) and values.ndim == 1
     plain = values.tolist() if is_vector and _survives_tolist(values.dtype) else values
     if type(plain) is list and (feed := already_served(plain, column)) is not None:
@@ -139,9 +176,14 @@ def _is_one_row(rows: Mapping[str, Any], inputs: Mapping[str, Column]) -> bool:
 
 
 def _could_be_tokens(values: Any, column: Column) -> bool:
-    """Whether these may be one list's tokens: none is a list itself, native or joined."""
+    """Whether these may be one list's tokens: none is a list itself, native or written out."""
+    if column.width:
+        are_numbers = all(isinstance(value, Real) for value in values)
+        return are_numbers and (len(values) == column.width or not all(map(math.isnan, values)))
     return bool(column.separator) and not any(
-        column.separator in value.strip() if isinstance(value, str) else _is_column(value)
+        column.separator in value.strip() or _is_in_brackets(value)
+        if isinstance(value, str)
+        else _is_column(value)
         for value in values
     )
 
@@ -151,7 +193,9 @@ def _refuse_ambiguous_lists(columns: Mapping[str, Any], inputs: Mapping[str, Col
     given = [column for column in inputs.values() if _is_column(columns.get(column.name))]
     for column in given if len(given) > 1 else ():
         values = columns[column.name]
-        if isinstance(values, pd.Series) or len(values) < 2 or not _could_be_tokens(values, column):
+        if column.width or isinstance(values, pd.Series) or len(values) < 2:
+            continue
+        if not _could_be_tokens(values, column):
             continue
         if tokens := [value for value in values if not pd.isna(value) and value != ""]:
             first, second = (str(token) for token in (tokens * 2)[:2])
@@ -192,7 +236,8 @@ def _block_of_columns(columns: Any, inputs: Mapping[str, Column]) -> Iterator[di
         if column.name not in columns:
             raise _missing(columns, inputs)
         values = columns[column.name]
-        feed = feeds[name] = _served(values if _is_column(values) else [values], column)
+        is_one = not _is_column(values) or (column.width and _could_be_tokens(values, column))
+        feed = feeds[name] = _served([values] if is_one else values, column)
         if len(feed) not in (1, length):
             if longest:
                 raise InputError(

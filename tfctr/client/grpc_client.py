@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.types_pb2 import DT_DOUBLE, DT_STRING, DataType
+from tensorflow.core.framework.types_pb2 import DT_DOUBLE, DT_FLOAT, DT_STRING, DataType
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
@@ -61,13 +61,15 @@ class _GrpcConnection(Connection):
     def predict(
         self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
     ) -> Sequence:
-        layout = tuple((name, type(feed[0]) is str, len(feed)) for name, feed in feeds.items())
+        layout = tuple((name, *_type_and_shape(feed)) for name, feed in feeds.items())
         request = PredictRequest()
         request.CopyFrom(_request_without_values(target, signature, output, layout))
         tensors = request.inputs
-        for name, is_text, _ in layout:
-            if is_text:
+        for name, dtype, _ in layout:
+            if dtype == DT_STRING:
                 tensors[name].string_val.extend(map(str.encode, feeds[name]))
+            elif dtype == DT_FLOAT:
+                tensors[name].tensor_content = feeds[name].tobytes()
             else:
                 tensors[name].double_val.extend(feeds[name])
         tensor = self._call(self._stub.Predict, request, timeout).outputs[output]
@@ -95,15 +97,25 @@ class GrpcClient(Client):
 
 @functools.lru_cache(maxsize=256)
 def _request_without_values(
-    target: Target, signature: str, output: str, layout: tuple[tuple[str, bool, int], ...]
+    target: Target,
+    signature: str,
+    output: str,
+    layout: tuple[tuple[str, int, tuple[int, ...]], ...],
 ) -> PredictRequest:
     """Copying this is several times faster than setting each input's type and shape."""
     request = PredictRequest(model_spec=_spec(target), output_filter=[output])
     request.model_spec.signature_name = signature
-    for name, is_text, length in layout:
-        request.inputs[name].dtype = DT_STRING if is_text else DT_DOUBLE
-        request.inputs[name].tensor_shape.dim.add(size=length)
+    for name, dtype, shape in layout:
+        request.inputs[name].dtype = dtype
+        for size in shape:
+            request.inputs[name].tensor_shape.dim.add(size=size)
     return request
+
+
+def _type_and_shape(feed: Any) -> tuple[int, tuple[int, ...]]:
+    if isinstance(feed, np.ndarray):
+        return DT_FLOAT, feed.shape
+    return DT_STRING if type(feed[0]) is str else DT_DOUBLE, (len(feed),)
 
 
 def _strings(tensor: Any) -> list[str]:

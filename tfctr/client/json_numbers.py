@@ -7,9 +7,12 @@ about one in ten 17-digit numbers. Another count of digits rounds another way.
 import functools
 import math
 
+import numpy as np
+import pyarrow as pa
 import rapidjson
 
 from tfctr.client.protocol import JSON_NUMBERS
+from tfctr.io.typed import join_runs
 
 _parse = rapidjson.Decoder(number_mode=JSON_NUMBERS)
 
@@ -26,6 +29,14 @@ def exact_in_json(numbers: list) -> list:
         rapidjson.RawJSON(_spelling(number)) if math.isfinite(number) and seen != number else number
         for number, seen in zip(plain, read, strict=True)
     ]
+
+
+def matrix_in_json(matrix: np.ndarray) -> rapidjson.RawJSON:
+    """Arrow writes each float32's shortest digits, in half the room and a fraction of the time."""
+    numbers = pa.array(matrix.ravel()).cast(pa.string())
+    rows = join_runs(numbers, np.full(len(matrix), matrix.shape[1]), ",").to_pylist()
+    text = f"[[{'],['.join(rows)}]]"
+    return rapidjson.RawJSON(text.replace("nan", "NaN").replace("inf", "Infinity"))
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import rapidjson
 import urllib3
 
 from tfctr.client.base import Client
 from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
-from tfctr.client.json_numbers import exact_in_json
+from tfctr.client.json_numbers import exact_in_json, matrix_in_json
 from tfctr.client.protocol import HTTP_STATUS, METADATA_FIELD, ServingError
 from tfctr.errors import InputError
 
@@ -55,10 +56,7 @@ class _RestConnection(Connection):
     def predict(
         self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
     ) -> Sequence:
-        inputs = {
-            name: feed if type(feed[0]) is str else exact_in_json(feed)
-            for name, feed in feeds.items()
-        }
+        inputs = {name: _for_json(feed) for name, feed in feeds.items()}
         body = rapidjson.dumps({"signature_name": signature, "inputs": inputs}).encode()
         outputs = self._call("POST", target, ":predict", body, "outputs", timeout)["outputs"]
         if not isinstance(outputs, dict):
@@ -97,6 +95,12 @@ class RestClient(Client):
     """Scores rows over HTTP: `RestClient("localhost:8501", "ctr").predict(frame)`."""
 
     connection_type = _RestConnection
+
+
+def _for_json(feed: Any) -> Any:
+    if isinstance(feed, np.ndarray):
+        return matrix_in_json(feed)
+    return feed if type(feed[0]) is str else exact_in_json(feed)
 
 
 def _choice(target: Target) -> str:

@@ -4,7 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.io.numbers import matches
+from tfctr.io.brackets import replaced
+from tfctr.io.numbers import DECIMAL, matches, to_mask
+from tfctr.io.typed import LIST_MARK
+from tfctr.schema import Column
 
 SEPARATORS = "|^;,"
 
@@ -12,6 +15,8 @@ _MIN_SHARE_OF_LISTS = 0.05
 _MAX_SHARE_OF_PROSE = 0.05
 # URLs, user agents, JSON and sentences.
 _PROSE = r'://|^/|^www\.|[?&]\w+=|/\d[\d.]* \(|^[\[{]|"|[^|^;,]{48}|( [^ |^;,]+){5}|[.!?]$'
+_SERIAL = rf"^[A-Za-z_]*-?\d+(\.0)?(:{DECIMAL})?$"
+_WHOLE = r"^-?\d+(\.0)?$"
 
 
 def split_tokens(cells: pa.StringArray, separator: str) -> pa.StringArray:
@@ -20,31 +25,67 @@ def split_tokens(cells: pa.StringArray, separator: str) -> pa.StringArray:
     return tokens.filter(pc.not_equal(tokens, ""))
 
 
+def escaped(text: str) -> str:
+    """An RE2 pattern for this very text."""
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)
+
+
 def blank_tokens(separator: str) -> tuple[str, str]:
     """An RE2 pattern and its replacement, after which only a list's ends can be blank tokens."""
-    mark = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
+    mark = escaped(separator)
     # A longer separator may overlap itself, so each one is matched, as splitting would find it.
     repeats = "+" if len(separator) == 1 else "*"
     return f"{mark}(?:[[:space:]]*?{mark}){repeats}", separator.replace("\\", "\\\\")
 
 
+def respellings(column: Column) -> list[tuple[str, str]]:
+    """RE2 patterns and replacements that leave a list with one separator, and no padding."""
+    steps = [(f"[{escaped(column.marks)}]", column.separator)] * bool(column.marks)
+    if column.padding:
+        mark, pad = escaped(column.separator), rf"\s*{escaped(column.padding)}(?:\.0)?\s*"
+        steps += [(f"^(?:{pad}(?:{mark}|$))+", ""), (f"(?:{mark}{pad})+(?:{mark})?$", "")]
+    return steps
+
+
+def respelled(cells: pa.StringArray, column: Column) -> pa.StringArray:
+    cells = pc.replace_substring(cells, LIST_MARK, column.separator)
+    for pattern, replacement in respellings(column):
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return cells
+
+
 def shortened(cells: pa.StringArray, separator: str, count: int) -> pa.StringArray:
-    """Lists that read the same up to `count` tokens. Those that are short enough stay as is."""
-    is_long = pc.greater(pc.count_substring(cells, separator), count)
-    if not pc.any(is_long).as_py():
+    """Lists with the same ends, `count` tokens in all, and still longer than that if they were."""
+    is_long = to_mask(pc.greater(pc.count_substring(cells, separator), count))
+    if not is_long.any():
         return cells
-    long = pc.replace_substring_regex(cells.filter(is_long), *blank_tokens(separator))
-    pieces = pc.split_pattern(long, separator, max_splits=count + 1)
-    cut = pc.binary_join(pc.list_slice(pieces, 0, count + 1), separator)
-    # `replace_with_mask` reserves room for the uncut text, which `take` does not.
-    return pc.replace_with_mask(cells, is_long, cut).take(np.arange(len(cells)))
+    pattern, _ = blank_tokens(separator)
+    long = cells.filter(is_long)
+    if len(separator) > 1:
+        long, pattern = pc.replace_substring(long, separator, LIST_MARK), blank_tokens(LIST_MARK)[0]
+    mark = separator if len(separator) == 1 else LIST_MARK
+    long = pc.replace_substring_regex(long, pattern, blank_tokens(mark)[1])
+    # Each end has room for a blank token, and for one that shows that the list was longer.
+    kept = count // 2 + 3
+    head = pc.split_pattern(long, mark, max_splits=kept)
+    tail = pc.split_pattern(long, mark, max_splits=kept, reverse=True)
+    ends = (pc.binary_join(p, mark) for p in (pc.list_slice(head, 0, kept), pc.list_slice(tail, 1)))
+    has_middle = pc.greater(pc.count_substring(long, mark), 2 * kept)
+    long = pc.if_else(has_middle, pc.binary_join_element_wise(*ends, mark), long)
+    return replaced(cells, is_long, pc.replace_substring(long, mark, separator))
+
+
+def mostly_whole(ids: pa.StringArray) -> bool:
+    ids = pc.unique(ids)
+    return bool(2 * matches(ids, _WHOLE).sum() > len(ids))
 
 
 def find_separator(cells: pa.StringArray) -> str:
     """The separator of distinct, non-empty cells that are clearly lists, or else `""`."""
-    if not len(cells) or matches(cells, _PROSE).mean() > _MAX_SHARE_OF_PROSE:
+    if not len(cells):
         return ""
-    return next((mark for mark in SEPARATORS if _are_lists(cells, mark)), "")
+    marks = SEPARATORS * bool(matches(cells, _PROSE).mean() <= _MAX_SHARE_OF_PROSE)
+    return next((mark for mark in marks + " " if _are_lists(cells, mark)), "")
 
 
 def commonest_separator(cells: pa.StringArray) -> str:
@@ -55,16 +96,53 @@ def commonest_separator(cells: pa.StringArray) -> str:
     return find_separator(cells) or SEPARATORS[int(np.argmax(counts))]
 
 
+def find_padding(cells: pa.StringArray, separator: str) -> str:
+    """The token that fills lists up to one length: it repeats, and only at one end."""
+    tokens, lengths = _split(cells, separator)
+    if len(lengths) < 2 or lengths.min() != lengths.max() or lengths[0] < 3:
+        return ""
+    encoded = tokens.dictionary_encode()
+    codes = encoded.indices.to_numpy().reshape(len(lengths), -1)
+    commonest = int(np.bincount(codes.ravel()).argmax())
+    steps = np.diff((codes == commonest).astype(np.int8), axis=1)
+    is_at_one_end = steps.any() and not (steps.min() < 0 < steps.max())
+    repeats = (codes == commonest).sum(axis=1).max() > 1
+    return encoded.dictionary[commonest].as_py().removesuffix(".0") * bool(
+        is_at_one_end and repeats
+    )
+
+
+def have_values(tokens: pa.StringArray) -> bool:
+    """Whether these are `id:value`, and not ids like `city:204` that hold a colon."""
+    if not len(tokens) or not matches(tokens, f"^.+:{DECIMAL}$").all():
+        return False
+    ids, values = (
+        pc.unique(pc.replace_substring_regex(tokens, p, "")) for p in (":[^:]*$", "^.*:")
+    )
+    return bool(matches(values, r"\.").any() or len(ids) > 2 * len(values))
+
+
+def _split(cells: pa.StringArray, separator: str) -> tuple[pa.StringArray, np.ndarray]:
+    cells = pc.utf8_trim(cells, separator)
+    lists = (
+        pc.ascii_split_whitespace(cells) if separator == " " else pc.split_pattern(cells, separator)
+    )
+    return pc.ascii_trim_whitespace(lists.flatten()), pc.list_value_length(lists).to_numpy()
+
+
 def _are_lists(cells: pa.StringArray, separator: str) -> bool:
-    lists = pc.split_pattern(pc.utf8_trim(cells, separator), separator)
-    lengths = pc.list_value_length(lists).to_numpy()
+    tokens, lengths = _split(cells, separator)
     if (lengths > 1).sum() < 2 or (lengths > 1).mean() < _MIN_SHARE_OF_LISTS:
         return False
-    tokens = pc.ascii_trim_whitespace(lists.flatten())
     varied = len(np.unique(lengths))
     # Ids from a large catalogue need not recur in a small log.
-    if varied > 2 and matches(tokens, r"^[A-Za-z_]*\d+$").all():
+    if (varied > 2 or lengths.min() > 4) and matches(tokens, _SERIAL).all():
         return True
+    # Other text with spaces is words.
+    if separator == " ":
+        return False
+    if have_values(tokens):
+        tokens = pc.replace_substring_regex(tokens, ":[^:]*$", "")
     # A list's items turn up at any position, while "Paris, France" keeps each in its place.
     codes = tokens.dictionary_encode().indices.to_numpy()
     first = np.zeros(len(codes), bool)
@@ -73,4 +151,4 @@ def _are_lists(cells: pa.StringArray, separator: str) -> bool:
     if separator in "|^":
         recurring = 1 - (codes.max() + 1) / len(codes)
         return bool(roaming >= 0.2 or (varied > 2 and recurring >= 0.2))
-    return bool(roaming >= 0.5 and varied > 1)
+    return bool(roaming >= 0.5 and (varied > 1 or lengths.min() > 4))

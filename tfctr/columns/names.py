@@ -6,6 +6,9 @@ _ID_WORDS = {"id", "ids", "uid", "uuid", "guid", "key", "code", "zip", "zipcode"
 # Run together with "id", as in "userid". Any word would match "paid" and "bid" too.
 _ID_STEMS = ("user", "item", "ad", "app", "site", "device", "product", "campaign", "creative")
 _TIME_WORD = re.compile(r".*(time|stamp)|ts|dt|date|hour|epoch|(created|updated)(at)?|at")
+_HISTORY_WORD = re.compile(r"hist(ory)?|seq(uence)?|recent|last|past|prev(ious)?|\w{3,}ed|clicks")
+_USER_WORD = re.compile(r"(u|user|customer|member|visitor|session|device)(id)?")
+_VALUE_WORD = re.compile(r"(val(ue)?|weight|wt|score)s?")
 
 
 def words_of(name: str) -> list[str]:
@@ -14,6 +17,24 @@ def words_of(name: str) -> list[str]:
 
 def is_named_as_time(name: str) -> bool:
     return any(map(_TIME_WORD.fullmatch, words_of(name))) and not is_named_as_id(name)
+
+
+def is_named_as_history(name: str) -> bool:
+    return any(map(_HISTORY_WORD.fullmatch, words_of(name)))
+
+
+def is_named_as_user(name: str) -> bool:
+    return any(map(_USER_WORD.fullmatch, words_of(name)))
+
+
+def is_named_as_values(name: str) -> bool:
+    return any(map(_VALUE_WORD.fullmatch, words_of(name)))
+
+
+def shared_words(first: str, second: str) -> set[str]:
+    """What two names have in common, as `item_id` and `recent_items` have `item`."""
+    ours, theirs = ({word.removesuffix("s") for word in words_of(n)} for n in (first, second))
+    return (ours & theirs) - _ID_WORDS
 
 
 def is_named_as_id(name: str) -> bool:

@@ -4,12 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.columns import lists, names, times, values
+from tfctr.columns import lists, names, times, values, vectors, words
 from tfctr.columns.date_order import DateOrders
+from tfctr.columns.list_profile import ListProfile
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.numbers import matches, parse_numbers
-from tfctr.io.typed import LIST_MARK, to_text
+from tfctr.io.typed import to_text
+from tfctr.io.vectors import parse_vectors
 from tfctr.schema import Column, Kind, TimeFormat
 
 _SAMPLE_CELLS = 4096
@@ -18,7 +20,6 @@ _NEARLY_ALL = 0.9
 # JSON parsers misread a number by up to three steps of its last bit.
 _NOISY_STEPS = 8
 _MOST_IGNORED_BITS = 16
-_WHOLE = r"^-?\d+(\.0)?$"
 _OR_TEXT = "or name the column in --text or --ignore"
 
 
@@ -27,6 +28,7 @@ class Profile:
 
     Attributes:
         name: The column's key in `Batch.cells`.
+        lists: What it knows of the cells as lists.
     """
 
     def __init__(self, name: str) -> None:
@@ -41,8 +43,7 @@ class Profile:
         self._first_number: str | None = None
         self._first_date: str | None = None
         self._date_orders = DateOrders(name)
-        self._native_lists = False
-        self._free_separators = lists.SEPARATORS
+        self.lists = ListProfile(name)
         self._sample = pa.array([], pa.string())
         self._batches = 0
 
@@ -52,6 +53,11 @@ class Profile:
         lowest, highest = self._number_range
         same_number = self._safe_numbers() and lowest == highest and not self._has_missing_number
         return bool(len(self._first_texts) < 2 or same_number)
+
+    @property
+    def holds_quantities(self) -> bool:
+        """Whether the tokens of its lists are numbers that ids would not be."""
+        return vectors.are_quantities(parse_vectors(self._sample))
 
     @property
     def remark(self) -> str:
@@ -76,12 +82,12 @@ class Profile:
         if not len(distinct):
             return
         if len(self._first_texts) < 2:
-            self._first_texts.update(to_text(pc.unique(distinct)[:8]).to_pylist())
+            some = to_text(distinct[:: len(distinct) // 64 + 1]) if cells.is_floats else distinct
+            self._first_texts.update(to_text(pc.unique(some)[:8]).to_pylist())
         if not {"number", "time"} <= self._against.keys():
             self._test_numbers_and_times(batch, used)
-        if cells.is_text:
-            self._note_marks(distinct)
         self._extend_sample(distinct)
+        self.lists.update(cells, self._sample)
 
     def column(
         self,
@@ -90,6 +96,7 @@ class Profile:
         text: bool = False,
         separator: str = "",
         max_tokens: int = 0,
+        is_listed: bool = False,
     ) -> Column:
         """The column as inferred, or of the given kind if its cells allow that.
 
@@ -98,9 +105,10 @@ class Profile:
             text: The served input is a string even if every id is a number.
             separator: What the user says stands between a list's tokens.
             max_tokens: The most tokens of a list that the model will read.
+            is_listed: The file's format calls the cells lists, which may be of ids or of floats.
         """
         if kind is None:
-            kind = "multi" if separator else "categorical" if text else self._infer_kind()
+            kind = "multi" if separator else "categorical" if text else self._infer_kind(is_listed)
         if kind == "numeric":
             self._require("number", f"{values.NOT_A_NUMBER}, or read the column as --categorical")
             self._require("unambiguous", f"{values.AMBIGUOUS_NUMBER}, {_OR_TEXT}")
@@ -108,21 +116,19 @@ class Profile:
         if kind == "time":
             return Column(self.name, kind, "float64", time_format=self._time_format())
         if kind in ("multi", "weighted"):
-            separator = " " if kind == "weighted" else separator or self._separator()
-            cells = pc.replace_substring(self._sample, LIST_MARK, separator)
-            ids = lists.split_tokens(cells, separator)
-            if kind == "weighted":
-                ids = pc.replace_substring_regex(ids, ":[^:]*$", "")
-            whole = _mostly_whole(ids)
-            return Column(self.name, kind, "string", separator, whole=whole, max_tokens=max_tokens)
+            return self.lists.list_column(self._sample, kind, separator, max_tokens)
+        if kind == "vector":
+            return self.lists.vector_column(self._sample)
+        if kind == "words":
+            return Column(self.name, kind, "string", max_tokens=max_tokens)
         if not text and self._safe_numbers():
             ignored = 0 if self._whole else _spare_bits(parse_numbers(self._sample).values)
             return Column(self.name, kind, "float64", whole=self._whole, ignored_bits=ignored)
-        return Column(self.name, kind, "string", whole=_mostly_whole(self._sample))
+        return Column(self.name, kind, "string", whole=lists.mostly_whole(self._sample))
 
-    def _infer_kind(self) -> Kind:
-        if self._native_lists:
-            return "multi"
+    def _infer_kind(self, is_listed: bool) -> Kind:
+        if is_listed or self.lists.is_native:
+            return self.lists.evident_kind(self._sample) or "multi"
         if self._all_numbers() and names.is_named_as_time(self.name) and self._numbers_are_times():
             return "time"
         # Fractions show that a few very long numbers are not ids.
@@ -132,11 +138,14 @@ class Profile:
             # One date in every row is left out anyway, and need not show its order.
             is_moot = self.constant and matches(self._sample, times.LOOSE_DATE).any()
             return "categorical" if is_moot else "time"
+        # Only text that is no number can be a vector: "1,5" is one and a half.
+        if "number" in self._against and (kind := self.lists.evident_kind(self._sample)):
+            return kind
         if lists.find_separator(self._sample):
             return "multi"
         if "number" not in self._against and "safe" not in self._against:
             self._require("unambiguous", f"{values.AMBIGUOUS_NUMBER}, {_OR_TEXT}")
-        return "categorical"
+        return "words" if words.are_words(self._sample) and not self.remark else "categorical"
 
     def _all_numbers(self) -> bool:
         return bool(self._first_number) and not {"number", "unambiguous"} & self._against.keys()
@@ -169,11 +178,6 @@ class Profile:
                 f"{values.WRITE_ISO}."
             )
         return times.epoch_format(self._number_range[1])
-
-    def _separator(self) -> str:
-        if self._native_lists:
-            return self._free_separators[:1] or LIST_MARK
-        return lists.commonest_separator(self._sample)
 
     def _require(self, reading: str, reason: str) -> None:
         if reading in self._against:
@@ -222,15 +226,6 @@ class Profile:
             parts = numbers[:1], numbers
             self._calendar_numbers = all(times.is_calendar_number(part).all() for part in parts)
 
-    def _note_marks(self, text: pa.StringArray) -> None:
-        # Searching the bytes at once is far quicker than searching each string.
-        offsets = np.frombuffer(text.buffers()[1], np.int32)[text.offset :]
-        data = bytes(memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[len(text)]])
-        self._native_lists = self._native_lists or LIST_MARK.encode() in data
-        self._free_separators = "".join(
-            mark for mark in self._free_separators if mark.encode() not in data
-        )
-
     def _extend_sample(self, cells: pa.Array) -> None:
         """Keeps distinct cells from the whole log, as its first rows may be unlike the rest."""
         self._batches += 1
@@ -239,6 +234,7 @@ class Profile:
             return
         random = np.random.default_rng(self._batches)
         wanted = max(_SAMPLE_CELLS - len(self._sample), _SAMPLE_CELLS // self._batches, 1)
+        wanted = min(wanted, len(cells) * _SAMPLE_BYTES // max(cells.nbytes, 1) + 1)
         if len(cells) > wanted:
             cells = cells.take(random.choice(len(cells), wanted, replace=False))
         text = to_text(cells)
@@ -254,8 +250,3 @@ def _spare_bits(ids: np.ndarray) -> int:
     steps = np.diff(np.unique(abs(ids[np.isfinite(ids)])).view(np.int64))
     closest = int(steps[steps > _NOISY_STEPS].min(initial=2**62))
     return min(closest.bit_length() - 2, _MOST_IGNORED_BITS)
-
-
-def _mostly_whole(ids: pa.StringArray) -> bool:
-    ids = pc.unique(ids)
-    return bool(2 * matches(ids, _WHOLE).sum() > len(ids))

@@ -4,10 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.columns.lists import shortened
+from tfctr.columns import vectors
+from tfctr.columns.lists import respelled, shortened
 from tfctr.columns.times import DATE_ORDERS, numbers_to_seconds, parse_dates, request_seconds
 from tfctr.errors import InputError
-from tfctr.io.cells import Batch
+from tfctr.io.brackets import ABRIDGED
+from tfctr.io.cells import Batch, quote
 from tfctr.io.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
 from tfctr.io.typed import LIST_MARK, to_text
 from tfctr.schema import Column
@@ -22,23 +24,31 @@ AMBIGUOUS_NUMBER = (
 )
 WRITE_ISO = "Write times as 2024-01-31 or 2024-01-31T09:30:00Z"
 
-_LABEL_WORDS = {"yes": 1.0, "no": 0.0}
+_ABRIDGED = (
+    "from which NumPy has left most items out. Save the table as Parquet, or turn each array "
+    "into a list first"
+)
+_LABEL_WORDS = {
+    r"y(es)?|t|pos(itive)?|click(ed)?": 1.0,
+    r"no?|f|neg(ative)?|(not?|non|un)[-_ ]?click(ed)?": 0.0,
+}
 _WEIGHTED_TOKEN = rf"[^\s:]+(:{DECIMAL})?"
 _WEIGHTED_LIST = rf"^[\s{LIST_MARK}]*({_WEIGHTED_TOKEN}([\s{LIST_MARK}]+|$))*$"
 
 
 def serving_values(
     batch: Batch, column: Column, *, is_request: bool = False
-) -> pa.StringArray | np.ndarray:
+) -> pa.Array | np.ndarray:
     """A column's distinct values as the served model takes them, aligned with `Cells.values`.
 
     A request may give times as seconds since 1970 too. In a log, two units would be a fault.
+    Vectors come packed.
     """
     cells = batch.cells[column.name]
-    if column.kind in ("multi", "weighted"):
-        lists = _weighted_lists(batch, column) if column.kind == "weighted" else cells.values
-        lists = pc.replace_substring(lists, LIST_MARK, column.separator)
-        return shortened(lists, column.separator, column.max_tokens) if column.max_tokens else lists
+    if column.kind == "vector":
+        return _vectors(batch, column)
+    if column.separator:
+        return _lists(batch, column)
     if column.dtype == "string":
         return cells.values
     if column.kind == "time":
@@ -57,13 +67,27 @@ def labels(batch: Batch, name: str) -> np.ndarray:
     cells = batch.cells[name]
     values = cells.numbers.values.copy()
     for word, label in _LABEL_WORDS.items() if cells.is_text else ():
-        values[matches(cells.values, f"(?i)^{word}$")] = label
+        values[matches(cells.values, f"(?i)^({word})$")] = label
+    if not (is_label := np.isin(values, (-1, 0, 1))).all():
+        _refuse_two_words(batch, name, ~is_label)
     rule = (
         "but a label must be 0/1, -1/1, true/false or yes/no. "
         "Correct or remove the row, or name another column with --label"
     )
-    _refuse(batch, name, ~np.isin(values, (-1, 0, 1)), rule)
+    _refuse(batch, name, ~is_label, rule)
     return (values == 1).astype(np.float32)[cells.codes]
+
+
+def _refuse_two_words(batch: Batch, name: str, is_other: np.ndarray) -> None:
+    """Where the whole column is in other words, no one row is at fault."""
+    cells = batch.cells[name]
+    words = pc.unique(cells.values.filter(cells.used())).to_pylist()
+    if len(words) == 2 and all(words) and np.count_nonzero(is_other[cells.codes]) > 1:
+        raise InputError(
+            f"{batch.source}: column {name!r} holds {quote(words[0])} and {quote(words[1])}, and "
+            "nothing says which is the click. Write 1 for the click and 0 for the other, or name "
+            "another column with --label."
+        )
 
 
 def sample_weights(batch: Batch, name: str) -> np.ndarray:
@@ -74,6 +98,36 @@ def sample_weights(batch: Batch, name: str) -> np.ndarray:
     fits = (numbers.values >= 0) & (numbers.values <= np.finfo(np.float32).max)
     _refuse(batch, name, ~fits, "but a weight must be a finite number, 0 or more. Correct the row")
     return np.where(fits, numbers.values, 0).astype(np.float32)[cells.codes]
+
+
+def _lists(batch: Batch, column: Column) -> pa.StringArray:
+    cells = batch.cells[column.name]
+    if column.kind == "weighted":
+        lists = _weighted_lists(batch, column)
+    elif column.max_tokens:
+        _refuse(batch, column.name, matches(cells.values, ABRIDGED), _ABRIDGED)
+        lists = cells.lists
+    else:
+        lists = cells.values
+    lists = respelled(lists, column)
+    return shortened(lists, column.separator, column.max_tokens) if column.max_tokens else lists
+
+
+def _vectors(batch: Batch, column: Column) -> pa.LargeBinaryArray:
+    cells = batch.cells[column.name]
+    found = cells.vectors
+    if found.unreadable.any():
+        _refuse(batch, column.name, matches(cells.values, ABRIDGED), _ABRIDGED)
+        rule = "which is not a list of numbers. Correct the cell, or leave it empty"
+        _refuse(batch, column.name, found.unreadable, rule)
+    is_other = (found.lengths != column.width) & (found.lengths > 0)
+    if len(rows := np.flatnonzero(is_other[cells.codes])):
+        rule = (
+            f"which is {found.lengths[cells.codes[rows[0]]]:,} numbers, but the column's vectors "
+            f"have {column.width:,}. Give each that many, or leave the cell empty"
+        )
+        _refuse(batch, column.name, is_other, rule)
+    return vectors.packed(found, column.width)
 
 
 def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:

@@ -15,7 +15,7 @@ from tfctr.dataset.rows import NO_LABELS, Labels, joined
 from tfctr.io.cells import Batch, Cells, narrowed
 from tfctr.schema import Column
 
-Values: TypeAlias = pa.StringArray | np.ndarray
+Values: TypeAlias = pa.Array | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Block:
     """Some rows.
 
     Attributes:
-        values: For each column, its distinct values as strings or float64 numbers.
+        values: For each column, its distinct values as strings, float64 numbers or packed vectors.
         codes: For each column, each row's position in `values`.
     """
 
@@ -51,9 +51,13 @@ class Block:
         values, codes = {}, {}
         for name, distinct in self.values.items():
             chosen = self.codes[name][rows]
-            used = np.bincount(chosen, minlength=len(distinct)) > 0
-            values[name] = distinct.take(np.flatnonzero(used))
-            codes[name] = narrowed(np.cumsum(used) - 1, len(values[name])).take(chosen)
+            # Counting is quicker than sorting, unless the rows are a few of very many.
+            if len(distinct) > 16 * len(rows):
+                used, places = np.unique(chosen, return_inverse=True)
+            else:
+                is_used = np.bincount(chosen, minlength=len(distinct)) > 0
+                used, places = np.flatnonzero(is_used), (np.cumsum(is_used) - 1).take(chosen)
+            values[name], codes[name] = distinct.take(used), narrowed(places, len(used))
         return Block(values, codes, self.labels.take(rows))
 
     def where(self, mask: np.ndarray) -> "Block":
@@ -95,7 +99,7 @@ class Block:
                 values[name], codes[name] = _distinct(column.combine_chunks())
             else:
                 labels[key] = column.to_numpy()
-        return cls(values, codes, Labels(**labels))
+        return cls(values, codes, Labels(**labels) if labels else NO_LABELS)
 
 
 def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
@@ -109,7 +113,7 @@ def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
 def is_missing(values: Values) -> np.ndarray:
     if isinstance(values, np.ndarray):
         return np.isnan(values)
-    return pc.equal(values, "").to_numpy(zero_copy_only=False)
+    return pc.binary_length(values).to_numpy() == 0
 
 
 def id_text(cells: Cells) -> pa.StringArray:

@@ -1,6 +1,7 @@
 """A labelled log made ready for training: read once, its columns chosen, its rows split."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,10 +19,12 @@ from tfctr.dataset.intake import Intake
 from tfctr.dataset.overview import summarize_columns
 from tfctr.dataset.partition import Partition
 from tfctr.dataset.screening import judge_columns, refuse_giveaways
+from tfctr.dataset.sides import SideSource, SideTable, names_its_key, open_sides, renewed
 from tfctr.dataset.spool import Spool
 from tfctr.dataset.timeline import FOLDS, Timeline
 from tfctr.errors import InputError
 from tfctr.io import Log, open_log
+from tfctr.io.cells import Batch
 from tfctr.progress import Progress
 from tfctr.schema import Column
 
@@ -34,6 +37,12 @@ class Sources:
     valid: Any = None
     test: Any = None
     hold_out: bool = True
+    join: Sequence[Any] = ()
+
+    def joined_with(self, join: Any) -> "Sources":
+        """`join` is one side table, or a list of them. Each may be `(table, key)`."""
+        is_several = isinstance(join, list | tuple) and not names_its_key(join)
+        return dataclasses.replace(self, join=join if is_several else [join] * (join is not None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +73,21 @@ class Inputs:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def own_names(self) -> list[str]:
+        """Those that a log must have, as no side table gives them."""
+        return [column.name for column in self.columns if not column.key]
+
+    def names_in(self, log: Log) -> list[str]:
+        """What to read of rows to score. They may bring joined columns, as for new items."""
+        return [c.name for c in self.columns if not c.key or log.find(c.name)]
+
+    def reading_up_to(self, tokens: int) -> "Inputs":
+        columns = [
+            dataclasses.replace(c, max_tokens=tokens) if c.max_tokens else c for c in self.columns
+        ]
+        return dataclasses.replace(self, columns=columns)
+
 
 @dataclasses.dataclass(frozen=True)
 class ClickLog:
@@ -71,6 +95,7 @@ class ClickLog:
 
     Attributes:
         config: The settings, with column names spelled as in the log.
+        sides: The tables that its rows are joined with.
         train: Makes one pass over the training rows.
         sample: At most `search_rows` of them, drawn at random, in the log's order.
         thinned: Makes one pass over the non-clicks that `negative_rate` kept from training.
@@ -90,6 +115,7 @@ class ClickLog:
 
     config: Config
     inputs: Inputs
+    sides: list[SideTable]
     train: Callable[[], Iterator[Block]]
     train_rows: int
     sample: Block
@@ -161,20 +187,28 @@ def read_new_log(
     intake = Intake(history=history)
     files = intake.files(sources.data, sources.valid)
     log = open_labelled(intake.once_each(files) if files else sources.data, config, (), True)
-    config = choices.spelled_as_in(log, config)
-    declared = choices.declared_kinds(config)
-    names = choices.candidate_names(log, config)
+    opened = open_sides(sources.join, log, config)
+    config = choices.spelled_as_in(log, config, [n for side in opened for n in side.spellings])
+    declared, keys = choices.declared_kinds(config), [side.key for side in opened]
+    names = choices.candidate_names(log, config, keys)
     profiles = {name: Profile(name) for name in [*names, *filter(None, [config.time])]}
-    spool = Spool(log, list(profiles), config, progress, list(profiles.values()))
+    spool = Spool(log, list(profiles), config, progress, [p.update for p in profiles.values()])
     intake.check_table(spool)
 
+    columns = choices.typed_columns({n: profiles[n] for n in names}, log.declared, config, keys)
+    times = [c for c in columns if c.kind == "time" and not profiles[c.name].constant]
+    for side in opened:
+        profiles |= (own := side.profiles(set(config.ignore) - set(keys)))
+        added = choices.typed_columns(own, side.stated, config, keys)
+        added = [dataclasses.replace(column, key=side.key) for column in added]
+        spool.sides = [*spool.sides, side.read(_key_of(side, columns), added)]
+        columns += added
     constant = {name for name, profile in profiles.items() if profile.constant}
-    columns = choices.typed_columns(log, {name: profiles[name] for name in names}, config)
-    times = [c for c in columns if c.kind == "time" and c.name not in constant]
     time_column = profiles[config.time].column("time") if config.time else _event_time(spool, times)
     holds_out = sources.hold_out and sources.valid is None
     partition = Partition(spool, columns, time_column, config, holds_out, history or History())
     columns, left_out = judge_columns(log, columns, constant, partition.sample, config)
+    spool.sides = [kept for side in spool.sides if (kept := side.only(columns)).names]
     undeclared = [column.name for column in columns if column.name not in declared]
     remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
     inputs = Inputs(columns, time_column, left_out, remarks)
@@ -192,23 +226,25 @@ def read_next_log(
     positions: Sequence[str] = (),
     learned: Sequence[str] = (),
     history: History | None = None,
+    sides: Sequence[SideTable] = (),
 ) -> ClickLog:
     """Reads a log for a model whose inputs are settled, less the sources that it has `learned`."""
-    columns = [*inputs.columns, *filter(None, [inputs.time_column])]
+    columns = [c for c in (*inputs.columns, inputs.time_column) if c and not c.key]
+    sides = renewed(sides, sources.join, inputs.columns, config)
     names = list(dict.fromkeys(column.name for column in columns))
     intake = Intake(learned, history)
 
     def read(source: Any) -> tuple[Log, Spool]:
         log = open_labelled(source, config, names, every_column=True)
-        spool = Spool(log, names, config, progress, positions=positions)
-        _require_fitting_cells(spool, columns)
-        return log, spool
+        check = functools.partial(_require_fitting_cells, columns)
+        return log, Spool(log, names, config, progress, [check], positions)
 
     files = intake.files(sources.data, sources.valid)
     log, spool = intake.readable(files, read) if files else read(sources.data)
     intake.check_table(spool)
+    spool.sides = sides
     roles = config.label, config.weight, config.group, config.position, *config.ignore
-    known = {log.find(name) for name in (*names, *inputs.left_out, *roles) if name}
+    known = {log.find(name) for name in (*names, *inputs.names, *inputs.left_out, *roles) if name}
     new = [name for name in log.columns if name not in known | log.index_columns]
     reason = "it came after the first training; train afresh to use it"
     inputs = dataclasses.replace(inputs, left_out=inputs.left_out | dict.fromkeys(new, reason))
@@ -235,11 +271,13 @@ def _assembled(
     is_first: bool,
 ) -> ClickLog:
     spool, columns = partition.spool, inputs.columns
-    names = inputs.names
+    names = inputs.own_names
 
     def read_other(source: Any) -> Spool:
         log = open_labelled(source, config, names)
-        return Spool(log, names, config, progress, positions=spool.positions)
+        other = Spool(log, names, config, progress, positions=spool.positions)
+        other.sides = spool.sides
+        return other
 
     how, valid_digests = partition.how, []
     if sources.valid is not None:
@@ -269,6 +307,7 @@ def _assembled(
     return ClickLog(
         config=config,
         inputs=inputs,
+        sides=list(spool.sides),
         train=lambda: spool.blocks(columns, partition.training, **partition.labels_for("training")),
         train_rows=int(partition.training.sum()),
         sample=partition.sample,
@@ -277,7 +316,7 @@ def _assembled(
         split=how,
         test=None if sources.test is None else read_other(sources.test),
         positions=spool.positions,
-        overview=overview.only(names),
+        overview=overview.only(inputs.names),
         summaries=summarize_columns(overview, columns),
         period=partition.period,
         sources=spool.sources,
@@ -287,7 +326,7 @@ def _assembled(
         ends_low=partition.ends_low,
         timeline=timeline,
         is_small=partition.is_small,
-        notes=[*intake.notes, *partition.notes],
+        notes=[*intake.notes, *partition.notes, *_unjoined(spool, columns, is_first)],
     )
 
 
@@ -301,14 +340,44 @@ def _event_time(spool: Spool, times: Sequence[Column]) -> Column | None:
     return next((column for column in times if column.name == name), None)
 
 
-def _require_fitting_cells(spool: Spool, columns: Sequence[Column]) -> None:
-    for batch in spool.batches():
-        block = Block.of(batch, columns)
-        for column in columns:
-            if (column.kind, column.dtype) == ("categorical", "float64"):
-                name = column.name
-                if found := batch.cite(name, block.values[name] == MISFIT):
-                    raise InputError(
-                        f"{found}, but the model reads its ids as numbers. "
-                        f"Train afresh, without --warm-start and with --text {name}."
-                    )
+def _key_of(side: SideSource, columns: Sequence[Column]) -> Column:
+    for column in columns:
+        if column.name == side.key and column.kind in ("categorical", "numeric", "time"):
+            # As an id, a key that is no number is passed over, and not an error.
+            is_number = column.kind == "numeric"
+            return dataclasses.replace(column, kind="categorical") if is_number else column
+    raise InputError(
+        f"{side.log.name} can't be joined by {side.key!r}, which is not an input with one value in "
+        "each row. Name another key, as in --join FILE:KEY."
+    )
+
+
+def _unjoined(spool: Spool, columns: Sequence[Column], is_first: bool) -> Iterator[str]:
+    """For each side table, the share of the rows that it has nothing for."""
+    keys = [column for column in columns if any(column == side.key for side in spool.sides)]
+    counts, rows = np.zeros(len(spool.sides)), len(spool.clicked)
+    for block in spool.blocks(keys, np.ones(rows, bool)) if keys else ():
+        counts += [np.count_nonzero(side.lacks(block)) for side in spool.sides]
+    for side, count in zip(spool.sides, counts, strict=True):
+        name = side.key.name
+        if count == rows and is_first:
+            raise InputError(
+                f"{spool.name}: no row has a {name!r} that its side table holds. "
+                "Write the keys the same way in both."
+            )
+        yield (
+            f"Joined {len(side.names)} columns by {name!r}. The side table lacks the key of "
+            f"{count / rows:.1%} of the rows, where those columns are missing."
+        )
+
+
+def _require_fitting_cells(columns: Sequence[Column], batch: Batch) -> None:
+    block = Block.of(batch, columns)
+    for column in columns:
+        if (column.kind, column.dtype) == ("categorical", "float64"):
+            name = column.name
+            if found := batch.cite(name, block.values[name] == MISFIT):
+                raise InputError(
+                    f"{found}, but the model reads its ids as numbers. "
+                    f"Train afresh, without --warm-start and with --text {name}."
+                )

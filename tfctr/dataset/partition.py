@@ -18,6 +18,8 @@ from tfctr.dataset.timeline import FOLDS, Timeline
 from tfctr.schema import Column
 
 ENDS_LOW = "ends low"
+# Of the vectors in a sample.
+_SAMPLED_NUMBERS = 2**25
 
 
 class Partition:
@@ -48,7 +50,8 @@ class Partition:
         holds_out &= not self.is_small
         self._require_classes(spool.clicked, holds_out)
         self.overview, self._overview_rows = take_overview(spool, columns, config)
-        self._repeats = find_repeats(spool, columns, self.overview, config.seed)
+        own = [column for column in columns if not column.key]
+        self._repeats = find_repeats(spool, own, self.overview, config.seed)
         self.chance = self._repeats.chance
         self._usable = np.ones(len(spool.clicked), bool)
         self._set_aside(self._repeats.copies, "that are copies of others")
@@ -80,7 +83,8 @@ class Partition:
             rest, spool.clicked, config.negative_rate, random
         )
         self.thinned = rest & ~self.training
-        sampled = split.at_most(self.training, config.search_rows, random)
+        fitting = _SAMPLED_NUMBERS // max(sum(column.width for column in own), 1)
+        sampled = split.at_most(self.training, min(config.search_rows, fitting), random)
         self.sample = spool.gather(columns, sampled, **self.labels_for("training"))
 
     @property

@@ -129,7 +129,7 @@ def _repeated(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _row_hashes(spool: Spool, columns: Sequence[Column], sample: Block) -> np.ndarray:
     """Equal for rows with equal inputs."""
     # Text with many values is slow to hash, so it only parts the rows that the rest leaves equal.
-    slow = [c for c in columns if c.dtype == "string" and len(sample.values[c.name]) > 2000]
+    slow = [c for c in columns if c.dtype != "float64" and len(sample.values[c.name]) > 2000]
     quick = [column for column in columns if column not in slow]
     hashes = np.zeros(len(spool.clicked), np.uint64)
     if quick:

@@ -20,7 +20,8 @@ def judge_columns(
     log: Log, columns: Sequence[Column], constant: set[str], sample: Block, config: Config
 ) -> tuple[list[Column], dict[str, str]]:
     """The model's columns, and the reason for each one that is left out."""
-    declared = declared_names(config)
+    keys = {column.key for column in columns} | {column.ids_in for column in columns}
+    declared = declared_names(config) | keys
     labels = sample.labels.clicks
     kept, left_out = [], dict.fromkeys(config.ignore, "ignored")
     for column in columns:
@@ -34,13 +35,14 @@ def judge_columns(
             left_out[name] = "constant"
         elif roles.could_be_id(column) and roles.is_row_id(name, codes, numbers):
             left_out[name] = "a row id: no value repeats"
-        if name in left_out:
+        if name in left_out and name not in keys:
             continue
         undecided = name not in log.declared and name not in config.numeric
-        if numbers is not None and undecided and _holds_ids(column, numbers, labels):
+        is_key = name in keys and column.kind == "numeric"
+        if numbers is not None and undecided and (is_key or _holds_ids(column, numbers, labels)):
             column = dataclasses.replace(column, kind="categorical")
         kept.append(column)
-    if not kept:
+    if all(column.name in left_out for column in kept):
         reasons = "; ".join(f"{name!r} is {reason}" for name, reason in left_out.items())
         raise InputError(f"{log.name}: no column is left to learn from. {reasons}".strip())
     return kept, left_out

@@ -1,16 +1,16 @@
 """A log parsed once and kept on disk for the passes that follow."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tfctr.columns.profile import Profile
 from tfctr.config import Config
 from tfctr.dataset.blocks import Block, id_text, read_labels
 from tfctr.dataset.scratch import Scratch
+from tfctr.dataset.sides import SideTable, block_of
 from tfctr.errors import InputError
 from tfctr.io import Log
 from tfctr.io.canonical import repeated
@@ -29,6 +29,7 @@ class Spool:
     Attributes:
         clicked: Whether each row was clicked.
         positions: The values of the position column, after those that were passed in.
+        sides: The tables that its blocks are joined with.
         sources: The digests of each file, or of the table, by its name.
     """
 
@@ -38,7 +39,7 @@ class Spool:
         names: Sequence[str],
         config: Config,
         progress: Progress,
-        profiles: Sequence[Profile] = (),
+        observers: Sequence[Callable[[Batch], None]] = (),
         positions: Sequence[str] = (),
     ) -> None:
         self._config = config
@@ -47,6 +48,7 @@ class Spool:
         self._ends: dict[str, int] = {}
         self.name = log.name
         self.positions = list(positions)
+        self.sides: Sequence[SideTable] = ()
         labels = [np.zeros(0, bool)]
         digest = hashlib.sha256()
         others = (config.label, config.weight, config.group, config.position)
@@ -54,8 +56,8 @@ class Spool:
         with progress.bar(f"reading {Path(log.name).name}") as bar:
             for batch in prefetched(log.batches(wanted)):
                 labels.append(read_labels(batch, config).clicks > 0)
-                for profile in profiles:
-                    profile.update(batch)
+                for observe in observers:
+                    observe(batch)
                 self._note_positions(batch)
                 self._note_ends(batch)
                 if not log.files:
@@ -109,9 +111,8 @@ class Spool:
         for batch in self.batches(mask):
             own = {name: array[start : start + len(batch)] for name, array in chosen.items()}
             start += len(batch)
-            yield Block.of(
-                batch, columns, read_labels(batch, self._config, self.positions).but(**own)
-            )
+            labels = read_labels(batch, self._config, self.positions).but(**own)
+            yield block_of(batch, columns, self.sides, labels)
 
     def gather(self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray) -> Block:
         """Those rows, in memory."""
@@ -125,6 +126,8 @@ class Spool:
 
 
 def _distinct_bytes(cells: Cells) -> bytes:
+    if cells.is_floats:
+        return cells.vectors.numbers.tobytes() + cells.vectors.lengths.tobytes()
     if not cells.is_text:
         return cells.distinct.drop_null().to_numpy().tobytes()
     return join_runs(cells.values, np.array([len(cells.values)]), "\0")[0].as_buffer()

@@ -44,12 +44,10 @@ def field_importance(trained: TrainedModel, valid: Rows) -> dict[str, float]:
     plain, rises = loss(), {}
     for name in names:
         ids, values = rows.ids.copy(), rows.values.copy()
-        if name in layout.dense:
-            numbers = values[:, layout.scaled_slots + layout.dense.index(name)]
-        else:
+        if name in layout.fields:
             slots = layout.slots_of(name)
             ids[:, slots] = np.roll(ids[:, slots], 1, axis=0)
-            numbers = values[:, : layout.scaled_slots][:, slots]
+        numbers = values[:, layout.values_of(name)]
         numbers[:] = np.roll(numbers, 1, axis=0)
         rises[name] = loss(ids=ids, values=values) - plain
     return dict(sorted(rises.items(), key=lambda item: -item[1]))

@@ -1,6 +1,5 @@
 """Scores labelled rows as a stream: metrics, drift of each column, and calibration by slice."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +10,7 @@ from tfctr.config import Config
 from tfctr.dataset.blocks import id_text
 from tfctr.dataset.rows import Labels, joined
 from tfctr.errors import InputError
+from tfctr.evaluation.drift import Drift
 from tfctr.io.cells import Batch, Cells
 from tfctr.trained import TrainedModel
 
@@ -21,15 +21,12 @@ def evaluate(
     trained: TrainedModel, batches: Iterable[Batch], config: Config, by: str | None = None
 ) -> dict[str, Any]:
     """`metrics.summarize`, with `drift` by column and, if `by` names a column, its `slices`."""
-    baseline = trained.record.baseline
-    missing: Counter[str] = Counter()
-    unseen: Counter[str] = Counter()
+    drift = Drift(trained)
     parts, scores, slices = [], [], pd.DataFrame()
     for batch, block, rows, own in trained.score_batches(batches, config):
         parts.append(block.labels)
         scores.append(own)
-        missing.update({name: int(block.missing(name).sum()) for name in block.values})
-        unseen.update({n: int(m.sum()) for n, m in trained.features.unseen(block, rows).items()})
+        drift.add(block, rows)
         if by is not None:
             sums = _slice_sums(batch.cells[by], block.labels.of_all_traffic(config), own)
             if len(slices := slices.add(sums, fill_value=0)) > MAX_SLICES:
@@ -42,15 +39,7 @@ def evaluate(
     labels = joined(parts).of_all_traffic(config)
     parts.clear()
     result: dict[str, Any] = labels.summary(np.concatenate(scores))
-    result["drift"] = {
-        name: {
-            "missing": missing[name] / len(labels),
-            "missing_in_training": share,
-            "unseen": unseen[name] / len(labels) if name in baseline.unseen else None,
-            "unseen_in_training": baseline.unseen.get(name),
-        }
-        for name, share in baseline.missing.items()
-    }
+    result["drift"] = drift.by_column()
     return result if by is None else result | {"by": by, "slices": _slice_metrics(slices)}
 
 

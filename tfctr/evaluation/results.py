@@ -28,12 +28,19 @@ def measure_run(
     seen: SeenRows | None,
 ) -> dict[str, Any]:
     """`scores` are the validation rows', given the rows `seen`. An FNN's first model is its FM."""
-    record, recipe = trained.record, trained.record.recipe
+    record, recipe, layout = trained.record, trained.record.recipe, trained.features.layout
     labels = valid.labels.of_all_traffic(recipe)
     results: dict[str, Any] = {"model": recipe.model, "valid": labels.summary(scores)}
     notes = list(log.notes)
     if recipe.calibrate and not (labels.has_enough_clicks or log.is_small):
         notes.append("The validation rows hold too few clicks to calibrate the scores' spread on.")
+    cut = trained.features.cut_shares(log.overview)
+    notes += [
+        f"{share:.1%} of the rows have over {recipe.max_tokens} tokens in {name!r}, and were cut "
+        "to those at either end. Raise --max-tokens to read more."
+        for name, share in cut.items()
+        if share
+    ]
     held = {"valid": ("validation", log.valid, log.valid_digests, seen)}
     if log.test and trained.evidence and trained.evidence.test:
         results["test"] = evaluate(trained, log.test.batches(), recipe)
@@ -51,11 +58,11 @@ def measure_run(
         "notes": notes,
         "members": _describe_members(trained),
         "columns": _describe_columns(trained),
+        "histories": dict(zip(layout.fields, layout.candidates, strict=False)),
+        "cut_lists": cut,
         "left_out": log.inputs.left_out,
         "importance": importance.field_importance(trained, valid),
-        "field_pairs": importance.field_pairs(
-            members_of(first_model)[0], trained.features.layout, valid
-        ),
+        "field_pairs": importance.field_pairs(members_of(first_model)[0], layout, valid),
         "score_bins": importance.score_bins(labels, scores),
     }
 

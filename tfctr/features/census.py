@@ -23,13 +23,13 @@ class Census:
 
     Attributes:
         counts: For each vocabulary, its keys and how often each came.
-        extents: For each field, the largest of its tallies' extents.
+        slots: For each field with ids, the most that a row holds.
         missing: For each column, the share of rows without a value.
         seen: The rows themselves.
     """
 
     counts: dict[str, Counts]
-    extents: dict[str, np.ndarray]
+    slots: dict[str, int]
     missing: dict[str, float]
     seen: SeenRows
 
@@ -48,7 +48,11 @@ def take_census(blocks: Iterable[Block], rows: int, features: Features, config: 
             for field, column in zip(fields, map(features.column, fields), strict=True)
         ]
         missing = {name: own[is_missing(block.values[name])].sum() for name, own in counts.items()}
-        return tallies, missing, _row_hashes(block, keys)
+        return (
+            tallies,
+            missing,
+            _row_hashes(block, {c.name: keys[c.name] for c in columns if not c.key}),
+        )
 
     for tallies, missing, hashes in map_ahead(tallied, blocks):
         census.seen.add(hashes)
@@ -56,9 +60,7 @@ def take_census(blocks: Iterable[Block], rows: int, features: Features, config: 
             census.missing[name] += float(count / rows)
         for field, tally in zip(fields, tallies, strict=True):
             if tally:
-                census.extents[field.name] = np.maximum(
-                    tally.extent, census.extents.get(field.name, 0)
-                )
+                census.slots[field.name] = max(int(tally.slots), census.slots.get(field.name, 1))
             if tally and field.vocabulary:
                 counters[field.vocabulary].add(*tally.counts)
     known = {name: vocabulary.keys for name, vocabulary in features.vocabularies.items()}
@@ -67,8 +69,8 @@ def take_census(blocks: Iterable[Block], rows: int, features: Features, config: 
 
 
 def hashes_of(block: Block, columns: Sequence[Column]) -> np.ndarray:
-    """A number for each row that depends on its inputs alone."""
-    return _row_hashes(block, _value_keys(block, columns))
+    """A number for each row that depends on its own inputs alone, as a side table may change."""
+    return _row_hashes(block, _value_keys(block, [c for c in columns if not c.key]))
 
 
 def _value_keys(block: Block, columns: Sequence[Column]) -> dict[str, np.ndarray]:

@@ -14,7 +14,9 @@ from tfctr.layers.tables import id_tables
 
 
 def embedding_frame(features: Features, model: keras.Model, name: str) -> pd.DataFrame:
-    fields = {field.name: field for field in features.of_columns if field.slots}
+    fields = {
+        field.name: field for field in features.of_columns if field.name in features.layout.fields
+    }
     if name not in fields:
         raise InputError(f"There are no embeddings for {name!r}. Choose from: {', '.join(fields)}.")
     labels, rows = _labelled_rows(features, fields[name])
@@ -32,7 +34,7 @@ def embedding_frame(features: Features, model: keras.Model, name: str) -> pd.Dat
         ]
     )
     if isinstance(table := getattr(model, "embedding", None), BayesianEmbedding):
-        numbers *= table.spreads().numpy()[features.layout.fields.index(name)]
+        numbers *= table.spreads().numpy()[features.layout.owner_of(name)]
     columns = [] if own is None else ["w"]
     columns += [f"v{position}" for position in range(numbers.shape[1] - len(columns))]
     return pd.DataFrame(numbers, pd.Index(labels, name=name), columns)

@@ -8,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.config import Config, read_settings
-from tfctr.dataset.blocks import Block, read_labels
+from tfctr.dataset.blocks import read_labels
 from tfctr.dataset.clicklog import Inputs, Sources, open_labelled, read_new_log
 from tfctr.dataset.overview import period_of
 from tfctr.dataset.rows import NO_LABELS, Rows, joined
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
+from tfctr.dataset.sides import block_of
 from tfctr.dataset.timeline import FOLDS, Folds, Timeline
 from tfctr.errors import InputError
 from tfctr.features import fitting
@@ -52,12 +53,13 @@ class FeatureEncoder:
     @classmethod
     def from_data(cls, data: Any, **settings: Any) -> "FeatureEncoder":
         """Fits to all rows of a table or of files. It takes `tfctr.fit`'s column settings."""
+        sources = Sources(data, hold_out=False).joined_with(settings.pop("join", None))
         config = Config().updated(**settings)
         if config.rates:
             raise InputError("Click-rate fields need rows to be held out. Train with tfctr.fit.")
-        log = read_new_log(Sources(data, hold_out=False), config, Progress(verbose=False))
+        log = read_new_log(sources, config, Progress(verbose=False))
         recipe = recipe_for(log.config.updated(search=False), log.train_rows)
-        draft = fitting.draft_features(log.inputs, log.sample, recipe)
+        draft = fitting.draft_features(log, recipe)
         census = take_census(log.train(), log.train_rows, draft, recipe)
         features = fitting.fit_columns(draft, census, recipe)
         store = RowStore(
@@ -75,7 +77,7 @@ class FeatureEncoder:
 
     @property
     def inputs(self) -> Inputs:
-        times = [column for column in self.columns if column.kind == "time"]
+        times = [column for column in self.columns if column.kind == "time" and not column.key]
         times = [column for column in times if column.name == self.config.time] or times
         times = [column for column in times if column.name == self.features.clock] or times
         return Inputs(self.columns, times[0] if len(times) == 1 else None)
@@ -112,15 +114,14 @@ class FeatureEncoder:
         return without_autotuning(seeds.flat_map(epoch).apply(steps).prefetch(2))
 
     def _rows(self, data: Any, labelled: bool) -> Rows:
-        names = [column.name for column in self.columns]
-        log = open_labelled(data, self.config, names)
+        log = open_labelled(data, self.config, self.inputs.own_names)
+        names = self.inputs.names_in(log)
         if labelled:
             names += filter(None, [self.config.label, self.config.weight])
         parts, hashes, times = [], [], []
         for batch in log.batches(names):
-            block = Block.of(
-                batch, self.columns, read_labels(batch, self.config) if labelled else NO_LABELS
-            )
+            labels = read_labels(batch, self.config) if labelled else NO_LABELS
+            block = block_of(batch, self.columns, self.features.sides, labels)
             parts.append(self.features.encode(block))
             clock = self.features.clock
             times.append(block.numbers(clock) if clock else np.full(len(block), np.nan))

@@ -15,6 +15,7 @@ from tfctr.dataset.clicklog import Inputs
 from tfctr.dataset.counting import Counts
 from tfctr.dataset.rows import Rows
 from tfctr.features.clicks import Known
+from tfctr.features.tokens import Tokens
 from tfctr.features.vocabulary import RowAllocator, Vocabulary
 from tfctr.recipe import Recipe
 from tfctr.schema import Column
@@ -46,7 +47,20 @@ class Draft:
 
     def columns_of(self, *kinds: str) -> list[Column]:
         """By name, so that the order of a log's columns changes nothing."""
-        return sorted((c for c in self.columns if c.kind in kinds), key=lambda c: c.name)
+        own = (c for c in self.columns if c.kind in kinds and c.name not in self.inputs.left_out)
+        return sorted(own, key=lambda column: column.name)
+
+    @property
+    def id_columns(self) -> list[Column]:
+        """Categories, and free text that recurs whole, as popular queries do."""
+        sample, joined = self.sample, self.recipe.cross + self.recipe.rates
+        return [
+            column
+            for column in self.columns_of("categorical", "words")
+            if column.kind == "categorical"
+            or 2 * len(sample.values[column.name]) < len(sample)
+            or any(column.name.lower() in map(str.lower, names) for names in joined)
+        ]
 
     def read_both_ways(self, kind: str) -> list[Column]:
         """The columns of this kind whose whole numbers may be ids as well as quantities."""
@@ -65,10 +79,10 @@ class Draft:
 
 
 class Tally(NamedTuple):
-    """The ids in a block of rows, and sizes of which the largest over all blocks count."""
+    """The ids in a block of rows, and the most slots that a row needs."""
 
     counts: Counts
-    extent: tuple[float, ...] = ()
+    slots: int = 1
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="kind"):
@@ -80,9 +94,12 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         vocabulary: The name of what gives single ids their rows, if anything does. Fields that
             name the same one have the same rows.
         statistic: The name of the running counts of which it is a figure, if it is one.
+        candidate: The field of ids that it is a history of, and has the rows of, if any.
         is_derived: It is made from other fields' rows, once those are known.
         is_joinable: It has one row of the table at a time, so that others can be derived from it.
         is_scaled: Each of its slots comes with a number.
+        is_vector: It has no slots, but a number for each row of its block.
+        reads_numbers, reads_tokens: It needs its column's very numbers; it splits its column.
     """
 
     name: str
@@ -91,10 +108,14 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
     rows: int = 1
     vocabulary: str = ""
     statistic: str = ""
+    candidate: str = ""
 
     is_derived: ClassVar[bool] = False
     is_joinable: ClassVar[bool] = False
     is_scaled: ClassVar[bool] = False
+    is_vector: ClassVar[bool] = False
+    reads_numbers: ClassVar[bool] = False
+    reads_tokens: ClassVar[bool] = False
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterable[Self]:
@@ -116,7 +137,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
 
     @property
     def slots(self) -> int:
-        """Its share of a model's `ids`. A field with none is a number that bypasses the table."""
+        """Its share of a model's `ids`. With none, it is a vector or bypasses the table."""
         return 1
 
     def but(self, **attributes: Any) -> Self:
@@ -147,8 +168,8 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         """Counts a block's ids, given its distinct values, their keys and how often each came."""
         return None
 
-    def sized(self, extent: Sequence[float]) -> Self:
-        """Fitted to the `extent` of its tallies."""
+    def sized(self, slots: int) -> Self:
+        """With room for this many ids in a row."""
         return self
 
     def lookup_keys(self, keys: np.ndarray) -> np.ndarray:
@@ -162,6 +183,16 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
     def unseen(self, ids: np.ndarray, scales: np.ndarray | None = None) -> np.ndarray:
         """Which of its slots hold an id without a row of its own."""
         return (ids >= self.first_row) & (ids < self.first_row + self.rows)
+
+    # Kinds that split their column override what follows.
+
+    def tokens(self, values: tf.Tensor, column: Column) -> Tokens:
+        """Of each of these cells, as keys."""
+        raise NotImplementedError
+
+    def cut(self, column: Column, values: Values) -> np.ndarray:
+        """Which of these cells have more tokens than it reads."""
+        raise NotImplementedError
 
     # Derived kinds override what follows.
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +17,38 @@ import tensorflow as tf
 from tfctr import migrations
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.rows import Rows
-from tfctr.features import crosses, ids, lists, matches, numbers, past, times
+from tfctr.dataset.sides import SideTable, load_sides, save_sides
+from tfctr.features import (
+    crosses,
+    histories,
+    ids,
+    lists,
+    matches,
+    numbers,
+    past,
+    times,
+    vectors,
+    words,
+)
 from tfctr.features.clicks import FadingCounts
 from tfctr.features.field import Field
 from tfctr.features.graph import Request, lookup_table
-from tfctr.features.keys import as_tensor
+from tfctr.features.keys import as_input
 from tfctr.features.vocabulary import RowAllocator, Vocabulary
 from tfctr.io.arrays import load_arrays, save_arrays
 from tfctr.io.prefetch import map_ahead
-from tfctr.layers.reads import Inputs
 from tfctr.layout import Layout
 from tfctr.schema import Column
 
-# In the order of a model's inputs: scaled fields, other fields, derived ones, dense numbers.
+# In the order of a model's inputs: histories, other scaled fields, single ids, derived ones, dense
+# numbers, vectors.
 KINDS: list[type[Field]] = [
-    *(lists.ListField, numbers.SmoothField, numbers.ValueField, past.RateField),
+    *(histories.HistoryField, lists.ListField, words.WordsField),
+    *(numbers.SmoothField, numbers.ValueField, past.RateField),
     *(ids.IdField, numbers.BucketField, times.TimeField, times.ElapsedField),
     *(matches.MatchField, past.AgeField),
     *(crosses.CrossField, past.BucketedRateField),
-    numbers.DenseField,
+    *(numbers.DenseField, vectors.VectorField),
 ]
 _NO_NAMES = pa.schema({"row": pa.int32(), "value": pa.string()}).empty_table()
 
@@ -61,14 +74,18 @@ class Features:
     clock: str = ""
     statistics: dict[str, FadingCounts] = dataclasses.field(default_factory=dict)
     borrowed: list[int] | None = None
+    sides: list[SideTable] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def layout(self) -> Layout:
+        fields = self.fields
         return Layout(
-            fields=tuple(field.name for field in self.fields if field.slots),
+            fields=tuple(field.name for field in fields if field.slots or field.is_vector),
             table_rows=max(self.table_rows, 1),
-            scaled_widths=tuple(field.slots for field in self.fields if field.is_scaled),
-            dense=tuple(field.name for field in self.fields if not field.slots),
+            scaled_widths=tuple(field.slots for field in fields if field.is_scaled),
+            dense=tuple(field.name for field in fields if not (field.slots or field.is_vector)),
+            candidates=tuple(field.candidate for field in fields if field.candidate),
+            vectors=tuple((field.first_row, field.rows) for field in fields if field.is_vector),
         )
 
     @functools.cached_property
@@ -99,7 +116,8 @@ class Features:
     def mute(self, field: Field) -> np.ndarray:
         """Has all of a field's ids share its rows. Returns the rows that were theirs."""
         rows = self.vocabularies.pop(field.vocabulary).admitted().rows
-        self.fields = [own.but(vocabulary="") if own == field else own for own in self.fields]
+        shared = field.vocabulary
+        self.fields = [f.but(vocabulary="") if f.vocabulary == shared else f for f in self.fields]
         self.names = self.names.filter(~np.isin(self.names["row"].to_numpy(), rows))
         vars(self).pop("table", None)
         return rows
@@ -114,12 +132,10 @@ class Features:
         """The first slot of a field."""
         return rows.ids[:, self.layout.slots_of(name).start]
 
-    def graph(self, values: Mapping[str, tf.Tensor], codes: tf.Tensor) -> Inputs:
-        """A model's inputs. See `Request` for the arguments."""
-        return Request(self, values, codes).encode(self.fields)
-
     def request(self, block: Block) -> Request:
-        values = {column.name: as_tensor(block.values[column.name]) for column in self.columns}
+        values = {
+            column.name: as_input(block.values[column.name], column) for column in self.columns
+        }
         codes = np.stack([block.codes[name] for name in values], dtype=np.int32, casting="unsafe")
         return Request(self, values, tf.constant(codes))
 
@@ -144,14 +160,25 @@ class Features:
         return rows.but(ids=ids)
 
     def unseen(self, block: Block, rows: Rows) -> dict[str, np.ndarray]:
-        """For each column with a vocabulary, which rows hold an id that has no row of its own."""
-        masks = {}
-        for field in self.of_columns:
+        """For each column with a vocabulary, the share of each row's ids that have no row."""
+        shares = {}
+        for field in reversed(self.of_columns):
             if field.vocabulary:
                 slots, name = self.layout.slots_of(field.name), field.sources[0]
-                unseen = field.unseen(rows.ids[:, slots], rows.values[:, slots])
-                masks[name] = unseen.any(axis=1) & ~block.missing(name)
-        return masks
+                scales = rows.values[:, slots] if field.is_scaled else np.ones((len(rows), 1))
+                unseen = field.unseen(rows.ids[:, slots], scales).sum(axis=1) * ~block.missing(name)
+                shares[name] = unseen / np.maximum(np.count_nonzero(scales, axis=1), 1)
+        return shares
+
+    def cut_shares(self, block: Block) -> dict[str, float]:
+        """For each column of lists, the share of these rows' that are longer than it reads."""
+        lists = {field.sources[0]: field for field in reversed(self.fields) if field.reads_tokens}
+        return {
+            name: block.labels.mean(
+                field.cut(self.column(field), block.values[name])[block.codes[name]]
+            )
+            for name, field in lists.items()
+        }
 
     def allocator(self) -> RowAllocator:
         """Hands out rows that these features don't use."""
@@ -180,9 +207,11 @@ class Features:
             described | {"vocabularies": [*self.vocabularies], "statistics": [*self.statistics]},
         )
         pq.write_table(self.names, folder / "names.parquet", use_dictionary=False)
+        save_sides(self.sides, folder)
 
     @classmethod
-    def load(cls, folder: Path) -> "Features":
+    def load(cls, folder: Path, sides: list[SideTable] | None = None) -> "Features":
+        """Pass the `sides` if they have been read already."""
         saved = migrations.read(folder / "fields.json")
         arrays = saved.get("arrays") or load_arrays(folder / "vocabularies.npz")
         any_kind = functools.reduce(operator.or_, KINDS)
@@ -195,8 +224,9 @@ class Features:
                 for n, at in zip(names, places, strict=False)
             }
 
+        columns = msgspec.convert(saved["columns"], list[Column])
         return cls(
-            msgspec.convert(saved["columns"], list[Column]),
+            columns,
             [msgspec.convert(field, any_kind) for field in saved["fields"]],
             stored(Vocabulary, saved["vocabularies"]),
             saved["table_rows"],
@@ -205,4 +235,5 @@ class Features:
             saved["clock"],
             stored(FadingCounts, saved["statistics"]),
             saved["borrowed"],
+            sides or load_sides(columns, folder),
         )

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.dataset.blocks import Block, Values
-from tfctr.dataset.clicklog import Inputs
+from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.counting import Counts, KeyCounter, most_frequent
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
@@ -30,21 +30,21 @@ from tfctr.features.vocabulary import (
 from tfctr.recipe import Recipe
 
 
-def draft_features(inputs: Inputs, sample: Block, recipe: Recipe) -> Features:
+def draft_features(log: ClickLog, recipe: Recipe) -> Features:
     """The fields that the sample calls for. They have no rows of the table yet."""
-    draft = Draft(inputs, sample, recipe)
+    inputs = log.inputs
+    draft = Draft(inputs, log.sample, recipe)
     for kind in KINDS:
         for field in kind.fit(draft):
             draft.fields.append(field)
-    return Features(
-        inputs.columns, draft.fields, {}, 0, clock=inputs.clock.name if inputs.clock else ""
-    )
+    clock = inputs.clock.name if inputs.clock else ""
+    return Features(inputs.columns, draft.fields, {}, 0, clock=clock, sides=log.sides)
 
 
 def fit_columns(
     draft: Features, census: Census, recipe: Recipe, allocator: RowAllocator | None = None
 ) -> Features:
-    fields = [field.sized(census.extents.get(field.name, ())) for field in draft.fields]  # type: ignore[arg-type]
+    fields = [field.sized(census.slots.get(field.name, 1)) for field in draft.fields]
     return _admit(
         dataclasses.replace(draft, fields=[]),
         fields,
@@ -57,8 +57,11 @@ def fit_columns(
 def follow_columns(
     earlier: Features, days: int, census: Census, allocator: RowAllocator, recipe: Recipe
 ) -> Features:
-    """The features so many days on: stale ids leave and new ones enter."""
-    later = dataclasses.replace(earlier, generation=earlier.generation + days)
+    """The features so many days on: stale ids leave, new ones enter, and lists grow wider."""
+    # A user's own model may have weights for each slot.
+    needed = {} if recipe.model == "custom" else census.slots
+    fields = [field.sized(max(field.slots, needed.get(field.name, 0))) for field in earlier.fields]
+    later = dataclasses.replace(earlier, fields=fields, generation=earlier.generation + days)
     grown = _admit(later, [], census.counts, allocator, recipe)
     for field in grown.derived:
         name = field.vocabulary

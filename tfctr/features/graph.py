@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfctr.features.field import Field
 from tfctr.features.keys import salt
+from tfctr.features.tokens import Tokens
 from tfctr.layers.reads import Inputs
 from tfctr.layers.sparse import take
 from tfctr.schema import Column
@@ -25,14 +26,19 @@ class Request:
     Args:
         values: For each column, a vector of any length. Each entry is looked up once.
         codes: int32 (columns, N): each row's position in each column's vector.
+        tokens: By field, those that a side table has given.
     """
 
     def __init__(
-        self, features: "Features", values: Mapping[str, tf.Tensor], codes: tf.Tensor
+        self,
+        features: "Features",
+        values: Mapping[str, tf.Tensor],
+        codes: tf.Tensor,
+        tokens: Mapping[str, Tokens] = {},
     ) -> None:
         self._features, self._layout, self._table = features, features.layout, features.table
         self._columns = {column.name: column for column in features.columns}
-        self._values, self._codes = values, codes
+        self._values, self._codes, self._tokens = values, codes, dict(tokens)
         self._past: tuple[tf.Tensor, tf.Tensor] | None = None
         self._ids: list[tf.Tensor] = []
 
@@ -49,8 +55,15 @@ class Request:
             "values": tf.concat(numbers, 1) if numbers else tf.zeros(empty),
         }
 
-    def column(self, field: Field) -> Column:
-        return self._columns[field.sources[0]]
+    def column(self, field: Field, source: int = 0) -> Column:
+        return self._columns[field.sources[source]]
+
+    def tokens(self, name: str) -> Tokens:
+        """A field's, split once however many rows and fields share them."""
+        if name not in self._tokens:
+            field = self._features.field(name)
+            self._tokens[name] = field.tokens(self.values(field), self.column(field))
+        return self._tokens[name]
 
     def values(self, field: Field, source: int = 0) -> tf.Tensor:
         return self._values[field.sources[source]]
@@ -87,7 +100,7 @@ class Request:
         """Each row's position in the fields' joined vectors, and where each vector ends."""
         own = [list(self._columns).index(field.sources[0]) for field in fields]
         vectors = [self._values[name] for name in self._columns]
-        lengths = tf.gather(tf.concat(shapes_of(vectors), 0), own)
+        lengths = tf.gather(lengths_of(vectors), own)
         ends = tf.cumsum(lengths)
         return tf.gather(self._codes, own) + tf.expand_dims(ends - lengths, 1), ends
 
@@ -123,6 +136,11 @@ def shapes_of(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     dtypes = dict.fromkeys(tensor.dtype for tensor in tensors)
     shapes = {d: iter(tf.shape_n([t for t in tensors if t.dtype == d])) for d in dtypes}
     return [next(shapes[tensor.dtype]) for tensor in tensors]
+
+
+def lengths_of(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    pairs = zip(tensors, shapes_of(tensors), strict=True)
+    return tf.concat([shape[:1] if own.shape.rank > 1 else shape for own, shape in pairs], 0)
 
 
 def _salt_of_statistic(name: str) -> int:

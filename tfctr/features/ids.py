@@ -37,7 +37,7 @@ class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
-        columns = draft.columns_of("categorical") + draft.read_both_ways("numeric")
+        columns = draft.id_columns + draft.read_both_ways("numeric")
         for column in sorted(columns, key=_form):
             field = cls.of(column, draft)
             is_number = column.kind == "numeric"
@@ -46,8 +46,11 @@ class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
     @classmethod
     def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
         keys = []
-        for form, run in itertools.groupby(fields, lambda field: _form(request.column(field))):
-            keys.append(id_keys(tf.concat([request.values(field) for field in run], 0), *form[1:]))
+        forms = (
+            (request.values(field).dtype, *_form(request.column(field))[1:]) for field in fields
+        )
+        for form, run in itertools.groupby(zip(forms, fields, strict=True), lambda pair: pair[0]):
+            keys.append(id_keys(tf.concat([request.values(own) for _, own in run], 0), *form[1:]))
         flat = tf.concat(keys, 0)
         cells, ends = request.cells(fields)
         owners = tf.searchsorted(ends, tf.range(tf.size(flat)), side="right")

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfctr.columns.vectors import unpacked
 from tfctr.dataset.blocks import Values
+from tfctr.schema import Column
 
 # Halves, thirds and short decimals all lie far from the golden section of a rounding step.
 _ROUND_UP_WITHIN = (3 - 5**0.5) / 2
@@ -15,7 +17,13 @@ _ROUND_UP_WITHIN = (3 - 5**0.5) / 2
 def as_tensor(values: Values) -> tf.Tensor:
     if isinstance(values, np.ndarray):
         return tf.constant(values, tf.float64)
-    return tf.constant(values.view(pa.binary()).to_numpy(zero_copy_only=False), tf.string)
+    cells = values.view(pa.binary()) if pa.types.is_string(values.type) else values
+    return tf.constant(cells.to_numpy(zero_copy_only=False), tf.string)
+
+
+def as_input(values: Values, column: Column) -> tf.Tensor:
+    """As the served model takes them."""
+    return tf.constant(unpacked(values, column.width)) if column.width else as_tensor(values)
 
 
 def salt(name: str) -> int:
@@ -24,7 +32,9 @@ def salt(name: str) -> int:
 
 
 def id_keys(values: tf.Tensor, whole: bool, ignored_bits: int = 0) -> tf.Tensor:
-    """Keys of a vector of strings or float64 numbers."""
+    """Keys of a vector of strings or float64 numbers. Those from a side table are keys already."""
+    if values.dtype == tf.int64:
+        return values
     if values.dtype == tf.string:
         values = tf.strings.strip(values)
         if whole:

@@ -1,115 +1,147 @@
-"""Lists of ids: the mean of their tokens' rows, or their sum weighted by `id:value` tokens."""
+"""Lists of ids: the mean of their tokens' rows, each times its value if it has one."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfctr.columns.lists import blank_tokens
 from tfctr.dataset.blocks import Values
 from tfctr.features.field import Draft, Encoded, Tally
 from tfctr.features.ids import ColumnOfIds
 from tfctr.features.keys import as_tensor, id_keys
+from tfctr.features.tokens import Tokens, ids_and_values, plain_values, split_lists
 from tfctr.layers.sparse import take
 from tfctr.schema import Column
 
 if TYPE_CHECKING:
     from tfctr.features.graph import Request
 
-_TOKEN_VALUE = r"([-+]?(?:\d{1,9}(?:\.\d{0,15})?|\.\d{1,15}))\d*([eE][-+]?\d{1,2})?"
 _LARGEST_VALUE = 10.0
+_SAMPLED_LISTS = 2000
 
 
-class ListField(ColumnOfIds, frozen=True, kw_only=True, tag="list"):
-    """The first `width` tokens. Their values are divided by `scale`."""
+class TokenField(ColumnOfIds, frozen=True, kw_only=True):
+    """What lists, histories and words have in common: up to `width` tokens in each row."""
 
     width: int = 1
-    scale: float = 1.0
 
     is_scaled: ClassVar[bool] = True
-
-    @classmethod
-    def fit(cls, draft: Draft) -> Iterator[Self]:
-        for column in draft.columns_of("multi", "weighted"):
-            yield cls.of(column, draft).but(width=draft.recipe.max_tokens)
+    reads_tokens: ClassVar[bool] = True
 
     @classmethod
     def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
         ids, scales = zip(*(field._encode(request) for field in fields), strict=True)
         return tf.concat(ids, 1), tf.concat(scales, 1)
 
-    def _encode(self, request: "Request") -> Encoded:
-        column, codes = request.column(self), request.codes(self)
-        tokens, places, values = split_lists(request.values(self), column, self.width)
-        rows = tf.gather(request.look_up(id_keys(tokens, column.whole), [self]), places)
-        values = tf.clip_by_value(values / self.scale, -_LARGEST_VALUE, _LARGEST_VALUE)
-        return tf.gather(rows, codes), tf.gather(values, codes)
+    def _encode(self, request: "Request") -> tuple[tf.Tensor, tf.Tensor]:
+        (keys, places, scales), codes = request.tokens(self.name), request.codes(self)
+        rows = tf.gather(request.look_up(keys, [self]), places)
+        return tf.gather(rows, codes), tf.gather(scales, codes)
 
     @property
     def slots(self) -> int:
         return self.width
 
+    def tokens(self, values: tf.Tensor, column: Column) -> Tokens:
+        text, places, scales = self._split(values, column)
+        return Tokens(self._keys(text, column), places, scales)
+
+    def _split(self, values: tf.Tensor, column: Column) -> Tokens:
+        """The ids' text, and what multiplies their rows."""
+        text, places, used = split_lists(values, column, self.width)
+        ids = ids_and_values(text)[0] if column.valued else text
+        return Tokens(ids, places, used / tf.reduce_sum(used, axis=1, keepdims=True))
+
+    def _keys(self, text: tf.Tensor, column: Column) -> tf.Tensor:
+        return id_keys(text, column.whole)
+
     def tally(self, column: Column, values: Values, keys: np.ndarray, counts: np.ndarray) -> Tally:
         lists, counts = values.take(np.flatnonzero(counts)), counts[counts > 0]
-        longest = pc.max(pc.count_substring(lists, column.separator or " ")).as_py() + 1
-        tokens, places, scales = split_lists(as_tensor(lists), column, min(longest, self.width))
+        width = min(_most_tokens(lists, column), max(self.width, column.max_tokens))
+        items, places, scales = self.but(width=width).tokens(as_tensor(lists), column)
         owners, slots = np.nonzero(scales)
-        keys = id_keys(tokens, column.whole).numpy()[places.numpy()[owners, slots]]
-        return Tally((keys, counts[owners]), (slots.max(initial=0) + 1, np.abs(scales).max()))
+        keys = items.numpy()[places.numpy()[owners, slots]]
+        return Tally((keys, counts[owners]), slots.max(initial=0) + 1)
 
-    def sized(self, extent: Sequence[float]) -> Self:
-        return self.but(width=int(extent[0]), scale=max(float(extent[1]), 1.0))
+    def sized(self, slots: int) -> Self:
+        return self.but(width=slots)
+
+    def cut(self, column: Column, values: Values) -> np.ndarray:
+        return split_lists(as_tensor(values), column, self.width + 1).scales.numpy()[:, -1] > 0
 
     def ids_at(self, column: Column, values: Values, slots: np.ndarray) -> Values:
         lists = pc.dictionary_encode(values)
-        tokens, places, _ = split_lists(as_tensor(lists.dictionary), column, self.width)
-        return take(tokens, places.numpy()[lists.indices.to_numpy(), slots]).numpy()
+        text, places, _ = self._split(as_tensor(lists.dictionary), column)
+        return take(text, places.numpy()[lists.indices.to_numpy(), slots]).numpy()
 
     def unseen(self, ids: np.ndarray, scales: np.ndarray | None = None) -> np.ndarray:
         return super().unseen(ids) & (scales != 0)
 
 
-class Lists(NamedTuple):
-    """Split lists, cut or padded to one width. Padding is the token "" with the value 0.
+class ListField(TokenField, frozen=True, kw_only=True, tag="list"):
+    """Values are divided by `scale`. They stand in its tokens, or in a second source.
 
-    Attributes:
-        tokens: A vector, so that padding costs no work on strings.
-        places: (lists, width) positions in `tokens`.
-        values: (lists, width). Plain tokens share a total of 1. An empty list is the one token "".
+    A sparse format's field is a sum, and not a mean.
     """
 
-    tokens: tf.Tensor
-    places: tf.Tensor
-    values: tf.Tensor
+    scale: float = 1.0
+
+    @classmethod
+    def fit(cls, draft: Draft) -> Iterator[Self]:
+        histories = {field.sources[0] for field in draft.fields}
+        values = {column.ids_in: column.name for column in draft.columns_of("values")}
+        for column in draft.columns_of("multi", "weighted"):
+            name, has_values = column.name, _has_values(column) or column.name in values
+            field = cls.of(column, draft).but(width=draft.recipe.max_tokens)
+            if name in histories and not has_values:
+                continue
+            if name in histories:
+                own = draft.unused_name(f"{name}.values")
+                field = field.but(name=own, vocabulary=field.vocabulary and own)
+            if name in values:
+                field = field.but(sources=(name, values[name]))
+            yield field.but(scale=field._usual_value(draft)) if has_values else field
+
+    def _usual_value(self, draft: Draft) -> float:
+        column = next(column for column in draft.columns if column.name == self.sources[-1])
+        lists = draft.sample.values[column.name]
+        some = as_tensor(lists[:: len(lists) // _SAMPLED_LISTS + 1])
+        text = split_lists(some, column, self.width).items[:-1]
+        values = abs(
+            np.array(ids_and_values(text)[1] if _has_values(column) else plain_values(text))
+        )
+        if column.kind == "weighted":
+            return float(values.max(initial=1))
+        return float(values[values > 0].mean()) if values.any() else 1.0
+
+    def _encode(self, request: "Request") -> tuple[tf.Tensor, tf.Tensor]:
+        rows, scales = super()._encode(request)
+        if len(self.sources) == 1:
+            return rows, scales
+        text, places, _ = split_lists(request.values(self, 1), request.column(self, 1), self.width)
+        values = tf.gather(self._bounded(plain_values(text)), places)
+        return rows, scales * tf.gather(values, request.codes(self, 1))
+
+    def _split(self, values: tf.Tensor, column: Column) -> Tokens:
+        if not _has_values(column):
+            return super()._split(values, column)
+        text, places, used = split_lists(values, column, self.width)
+        ids, numbers = ids_and_values(text)
+        shares = used / tf.reduce_sum(used, axis=1, keepdims=True) if column.valued else used
+        return Tokens(ids, places, shares * take(self._bounded(numbers), places))
+
+    def _bounded(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(values / self.scale, -_LARGEST_VALUE, _LARGEST_VALUE)
 
 
-def split_lists(lists: tf.Tensor, column: Column, width: int) -> Lists:
-    separator = column.separator or " "
-    # A piece takes some 80 bytes, so what lies past the width stays in one.
-    lists = tf.strings.regex_replace(lists, *blank_tokens(separator))
-    # The extra list ends the tokens with a "".
-    split = tf.raw_ops.StringSplitV2(
-        input=tf.concat([lists, [""]], 0), sep=separator, maxsplit=width + 1
-    )
-    tokens = tf.strings.strip(split.values)
-    kept = tf.squeeze(tf.where(tokens != ""), axis=1)
-    owners = tf.gather(split.indices[:, 0], kept)
-    bounds = tf.searchsorted(owners, tf.range(split.shape[0]))[:, None]
-    slots = bounds[:-1] + np.arange(width, dtype=np.int32)
-    filled = slots < bounds[1:]
-    # Tokens past the width cost no further work.
-    kept = take(kept, tf.boolean_mask(slots, filled))
-    tokens = take(tokens, tf.concat([kept, [tf.size(tokens, tf.int64) - 1]], 0))
-    counted = tf.cumsum(tf.reshape(tf.cast(filled, tf.int32), [-1]), exclusive=True)
-    places = tf.where(filled, tf.reshape(counted, [-1, width]), tf.size(kept))
-    used = tf.cast(tf.logical_or(filled, np.arange(width) == 0), tf.float32)
-    if column.kind == "multi":
-        return Lists(tokens, places, used / tf.reduce_sum(used, axis=1, keepdims=True))
-    pattern = f"(?s)^(.*):{_TOKEN_VALUE}$"
-    has_value = tf.strings.regex_full_match(tokens, pattern)
-    text = tf.where(has_value, tf.strings.regex_replace(tokens, pattern, r"\2\3"), "1")
-    values = tf.clip_by_value(tf.strings.to_number(text, tf.float64), -1e30, 1e30)
-    ids = tf.strings.regex_replace(tokens, pattern, r"\1")
-    return Lists(ids, places, used * take(tf.cast(values, tf.float32), places))
+def _has_values(column: Column) -> bool:
+    return column.valued or column.kind == "weighted"
+
+
+def _most_tokens(lists: Values, column: Column) -> int:
+    """No list has more."""
+    if not column.separator:
+        return max(pc.max(pc.utf8_length(lists)).as_py(), 1)
+    return pc.max(pc.count_substring(lists, column.separator)).as_py() + 1

@@ -1,77 +1,69 @@
-"""How often a row's id is among the tokens of its list, as an ad may be in a user's history."""
+"""How often a row's id is in its history, and how near to either end."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfctr.columns.lists import split_tokens
-from tfctr.dataset.blocks import Values
 from tfctr.features.field import Draft, Encoded, Field
-from tfctr.features.keys import as_tensor, id_keys
-from tfctr.features.lists import split_lists
+from tfctr.features.histories import HistoryField
+from tfctr.features.keys import id_keys
 
 if TYPE_CHECKING:
     from tfctr.features.fitted import Features
     from tfctr.features.graph import Request
 
-_MOST = 3
-_SAMPLED_LISTS = 5000
-_LEAST_SHARED, _LEAST_IDS = 0.05, 20
+# The least count, or place from 1, of each row. No match is 0.
+_STARTS = np.array([0, 1, 2, 3, 5, 9, 17], np.int32)
+_FAR = 2**20
 
 
 class MatchField(Field, frozen=True, kw_only=True, tag="match"):
-    """Its sources are the list, of which `width` tokens count, and the column of ids."""
+    """Its sources are those of the field `history`."""
 
-    width: int
+    history: str
+    figure: Literal["count", "from start", "from end", "length"] = "count"
 
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
-        """Pairs each list with the column that has the most ids in common with it, if any does."""
-        values, lists = draft.sample.values, draft.columns_of("multi")
-        columns = [c for c in draft.columns_of("categorical") if c.whole or c.dtype == "string"]
-        for column in lists if draft.inputs.in_time_order else ():
-            some = values[column.name][:: len(values[column.name]) // _SAMPLED_LISTS + 1]
-            tokens = _distinct_keys(pc.unique(split_tokens(some, column.separator)), column.whole)
-            overlaps = {}
-            for other in columns:
-                ids = _distinct_keys(values[other.name], column.whole)
-                if (common := len(np.intersect1d(tokens, ids, assume_unique=True))) >= _LEAST_IDS:
-                    overlaps[other.name] = common / (len(tokens) + len(ids) - common)
-            best = max(overlaps, key=overlaps.__getitem__, default="")
-            if overlaps.get(best, 0) >= _LEAST_SHARED:
-                name, width = draft.unused_name(f"{best} in {column.name}"), draft.recipe.max_tokens
-                yield cls(name=name, sources=(column.name, best), rows=_MOST + 1, width=width)
+        for history in [field for field in draft.fields if isinstance(field, HistoryField)]:
+            own, ids = history.sources
+            base = cls(name="", sources=(own, ids), rows=len(_STARTS), history=history.name)
+            yield base.but(name=draft.unused_name(f"{ids} in {own}"))
+            for figure in ("from start", "from end", "length"):
+                yield base.but(name=draft.unused_name(f"{ids} in {own}, {figure}"), figure=figure)
 
     @classmethod
     def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
-        return tf.stack([field._encode(request) for field in fields], axis=1), None
+        figures = {field.history: field for field in fields}
+        found = {name: field._figures(request) for name, field in figures.items()}
+        numbers = tf.stack([found[field.history][field.figure] for field in fields], axis=1)
+        buckets = np.searchsorted(_STARTS, np.arange(_STARTS[-1] + 1), "right").astype(np.int32) - 1
+        rows = tf.gather(buckets, tf.minimum(numbers, _STARTS[-1]))
+        return rows + [field.first_row for field in fields], None
 
-    def _encode(self, request: "Request") -> tf.Tensor:
-        column = request.column(self)
-        tokens, places, shares = split_lists(request.values(self), column, self.width)
-        keys = tf.where(shares > 0, tf.gather(id_keys(tokens, column.whole), places), 0)
-        ids = tf.gather(_keys(request.values(self, 1), column.whole), request.codes(self, 1))
-        matches = tf.gather(keys, request.codes(self)) == ids[:, None]
-        return tf.minimum(tf.reduce_sum(tf.cast(matches, tf.int32), axis=1), _MOST) + self.first_row
+    def _figures(self, request: "Request") -> dict[str, tf.Tensor]:
+        (keys, places, scales), codes = request.tokens(self.history), request.codes(self)
+        is_token = scales > 0
+        ids = id_keys(request.values(self, 1), request.column(self, 1).whole)
+        ids = tf.gather(ids, request.codes(self, 1))
+        tokens = tf.gather(tf.where(is_token, tf.gather(keys, places), 0), codes)
+        lengths = tf.gather(tf.reduce_sum(tf.cast(is_token, tf.int32), axis=1), codes)
+        # Few slots match, so the rest works on those alone.
+        rows, slots = tf.unstack(tf.cast(tf.where(tokens == ids[:, None]), tf.int32), 2, axis=1)
+        count = tf.size(ids)
+        nearest = {"from start": slots + 1, "from end": tf.gather(lengths, rows) - slots}
+        return {
+            "count": tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count),
+            "length": lengths,
+        } | {
+            name: tf.minimum(tf.math.unsorted_segment_min(own, rows, count), _FAR) % _FAR
+            for name, own in nearest.items()
+        }
 
     def describe(self, features: "Features") -> str:
-        return f"matches with {self.sources[1]}"
+        return "matches" + f" {self.figure}" * (self.figure != "count")
 
     def row_labels(self) -> list[Any]:
-        return [*range(_MOST), f"{_MOST} or more"]
-
-
-def _keys(ids: tf.Tensor, whole: bool) -> tf.Tensor:
-    """The keys that these ids would have as tokens."""
-    if ids.dtype != tf.string:
-        is_whole = (ids == tf.floor(ids)) & (tf.abs(ids) < 2.0**53)
-        digits = tf.as_string(tf.cast(tf.where(is_whole, ids, np.float64(0)), tf.int64))
-        ids, whole = tf.where(is_whole, digits, "\0"), False
-    return id_keys(ids, whole)
-
-
-def _distinct_keys(ids: Values, whole: bool) -> np.ndarray:
-    return np.unique(_keys(as_tensor(ids), whole))
+        return _STARTS.tolist()

@@ -41,8 +41,8 @@ class Newcomers:
         """Learns when each id first came. It must see every row before it hides any."""
         times = self._timeline.clipped(rows.labels.times)
         for slots in self._slots:
-            for ids in rows.ids[:, slots].T:
-                np.minimum.at(self._firsts, ids, times)
+            ids = rows.ids[:, slots]
+            np.minimum.at(self._firsts, ids.ravel(), np.repeat(times, ids.shape[1]))
         return rows
 
     def mute_short_lived(self, sample: Rows, may_mute: set[str]) -> list[Field]:

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from tfctr.features.graph import Request
 
 _LARGEST = 1e300
-_MAX_SCORE = 6.0
+MAX_SCORE = 6.0
 
 
 class _Number(Field, frozen=True, kw_only=True):
     """The last row of its block is for a missing number."""
+
+    reads_numbers: ClassVar[bool] = True
 
     def describe(self, features: "Features") -> str:
         return str(self.__struct_config__.tag)
@@ -139,7 +141,7 @@ class _StandardScore(_Number, frozen=True, kw_only=True):
         numbers = tf.where(per_field(fields, lambda field: field.log, bool), logged, numbers)
         centered = numbers - per_field(fields, lambda field: field.center)
         scores = centered / per_field(fields, lambda field: field.scale)
-        return tf.cast(tf.clip_by_value(scores, -_MAX_SCORE, _MAX_SCORE), tf.float32)
+        return tf.cast(tf.clip_by_value(scores, -MAX_SCORE, MAX_SCORE), tf.float32)
 
 
 class ValueField(_StandardScore, frozen=True, kw_only=True, tag="value"):

@@ -1,11 +1,12 @@
 """Reads click logs, in any container, as batches of cells."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tfctr.errors import InputError
-from tfctr.io import delimited, jsonl, parquet, sparse, tfrecord
+from tfctr.io import delimited, jsonl, parquet, sparse, tfrecord, wabbit
 from tfctr.io.files import list_files
 from tfctr.io.log import Log
 from tfctr.io.part import Options, Part
@@ -25,6 +26,8 @@ _READERS: dict[str, Any] = {
     "libsvm": sparse.LibsvmFile,
     "libfm": sparse.LibsvmFile,
     "tfrecord": tfrecord.TFRecordFile,
+    "arff": delimited.ArffFile,
+    "vw": wabbit.WabbitFile,
 }
 FORMATS = tuple(_READERS)
 
@@ -77,7 +80,12 @@ def _detect_format(path: Path, encoding: str) -> str:
         return "tfrecord"
     if first_bytes(path, 4) == b"PAR1":
         return "parquet"
-    line = first_text(path, encoding).lstrip("\n").partition("\n")[0]
+    text = first_text(path, encoding)
+    line = text.lstrip("\n").partition("\n")[0]
+    if re.match(r"(?i)(\s*%.*\n)*\s*@relation\b", text):
+        return "arff"
+    if wabbit.WABBIT_ROW.fullmatch(line):
+        return "vw"
     if delimited.CRITEO_ROW.fullmatch(line):
         return "criteo"
     if line.lstrip().startswith('{"'):

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.io.cells import Cells, narrowed
-from tfctr.io.typed import to_arrow, to_text
+from tfctr.io.typed import is_float_list, to_arrow, to_text
 
 
 def to_cells(column: Any) -> Cells:
     """Takes an Arrow, NumPy or pandas array or a list, converting each distinct value once."""
     array = to_arrow(column)
+    if is_float_list(array.type):
+        return Cells(array, narrowed(np.arange(len(array)), len(array)))
     if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
         array = array.dictionary_decode()
     if pa.types.is_float16(array.type):
@@ -40,8 +42,12 @@ def concatenate(columns: Sequence[Cells]) -> Cells:
     """The rows of these columns, one after another."""
     is_mixed = len({column.distinct.type for column in columns}) > 1
     parts = [column.values if is_mixed else column.distinct for column in columns]
-    merged = pa.concat_arrays(parts).dictionary_encode(null_encoding="encode")
-    positions = narrowed(merged.indices.to_numpy(), len(merged.dictionary))
+    distinct = pa.concat_arrays(parts)
+    positions = np.arange(len(distinct))
+    if not is_float_list(distinct.type):
+        merged = distinct.dictionary_encode(null_encoding="encode")
+        distinct, positions = merged.dictionary, merged.indices.to_numpy()
+    positions = narrowed(positions, len(distinct))
     pieces = np.split(positions, np.cumsum(list(map(len, parts)))[:-1])
     codes = [piece[column.codes] for piece, column in zip(pieces, columns, strict=True)]
-    return Cells(merged.dictionary, np.concatenate(codes), columns[0].decimal_mark)
+    return Cells(distinct, np.concatenate(codes), columns[0].decimal_mark)

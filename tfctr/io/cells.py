@@ -7,8 +7,10 @@ import functools
 import numpy as np
 import pyarrow as pa
 
+from tfctr.io.brackets import unbracketed
 from tfctr.io.numbers import Numbers, parse_numbers, typed_numbers
-from tfctr.io.typed import to_text
+from tfctr.io.typed import LIST_MARK, is_float_list, to_text
+from tfctr.io.vectors import Vectors, parse_vectors, typed_vectors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,8 +18,9 @@ class Cells:
     """One column of a batch, so that each distinct value is parsed and looked up only once.
 
     Attributes:
-        distinct: The distinct cells: numbers or timestamps where the container types them so,
-            and otherwise text. A value may stand twice, or belong to no row.
+        distinct: The distinct cells: numbers, timestamps or lists of floats where the container
+            types them so, and otherwise text.
+            A value may stand twice, or belong to no row.
         codes: For each row, the position of its cell in `distinct`.
         decimal_mark: `.` or `,` if the file shows which it uses, to settle a number like `1,234`.
     """
@@ -30,6 +33,10 @@ class Cells:
     def is_text(self) -> bool:
         return pa.types.is_string(self.distinct.type)
 
+    @property
+    def is_floats(self) -> bool:
+        return is_float_list(self.distinct.type)
+
     @functools.cached_property
     def values(self) -> pa.StringArray:
         """`distinct` as text, with `""` for missing and no nulls. Slow to make from numbers."""
@@ -38,9 +45,18 @@ class Cells:
     @functools.cached_property
     def numbers(self) -> Numbers:
         """`distinct` read as numbers. Stored cells keep this for the passes that follow."""
-        if self.is_text:
-            return parse_numbers(self.distinct, self.decimal_mark)
+        if self.is_text or self.is_floats:
+            return parse_numbers(self.values, self.decimal_mark)
         return typed_numbers(self.distinct)
+
+    @functools.cached_property
+    def lists(self) -> pa.StringArray:
+        """`values`, with lists in brackets written as native ones are."""
+        return unbracketed(self.values)
+
+    @functools.cached_property
+    def vectors(self) -> Vectors:
+        return typed_vectors(self.distinct) if self.is_floats else parse_vectors(self.values)
 
     def used(self) -> np.ndarray:
         """A mask of the values that belong to a row."""
@@ -48,7 +64,8 @@ class Cells:
 
     def text(self, row: int) -> str:
         """One row's cell."""
-        return to_text(self.distinct.slice(int(self.codes[row]), 1))[0].as_py()
+        text = to_text(self.distinct.slice(int(self.codes[row]), 1))[0].as_py()
+        return text.replace(LIST_MARK, ", ")
 
     def take(self, rows: np.ndarray) -> "Cells":
         """The rows at these positions, or under this mask."""

@@ -1,4 +1,4 @@
-"""CSV, TSV and the headerless Criteo format."""
+"""CSV, TSV, ARFF and the headerless Criteo format."""
 
 import dataclasses
 import re
@@ -15,7 +15,7 @@ from tfctr.io.canonical import to_cells
 from tfctr.io.cells import Batch, Cells, quote
 from tfctr.io.header import SAMPLE_LINES, SEPARATORS, Header, find_header
 from tfctr.io.numbers import to_mask
-from tfctr.io.part import MAX_ROW_CHARACTERS, Options, Part, check_width
+from tfctr.io.part import MAX_COLUMNS, MAX_ROW_CHARACTERS, Options, Part, check_width, fold
 from tfctr.io.prefetch import map_ahead
 from tfctr.io.quoting import Quoting
 from tfctr.io.streams import first_text, text_blocks
@@ -24,6 +24,9 @@ from tfctr.schema import Kind
 _CRITEO_COUNTS = [f"I{number}" for number in range(1, 14)]
 _CRITEO_IDS = [f"C{number}" for number in range(1, 27)]
 CRITEO_ROW = re.compile(r"([01]\t)?((-?\d+(\.\d+)?)?\t){13}(\w*\t){25}\w*")
+_ARFF_CELL = re.compile(
+    r"""(?m)'((?:[^'\\\n]|\\.)*)'|"((?:[^"\\\n]|\\.)*)"|^%.*|(?<![^,\s])\?(?![^,\s])"""
+)
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -68,7 +71,7 @@ class _DelimitedFile(Part):
             if skip:
                 *above, block = block.split("\n", skip)
                 skip -= len(above)
-            text, carried = carried + block, ""
+            text, carried = carried + self._as_csv(block), ""
             if self._quoting.is_closed(text):
                 yield text, True
                 continue
@@ -83,6 +86,9 @@ class _DelimitedFile(Part):
                 return
         if carried:
             yield carried, False
+
+    def _as_csv(self, text: str) -> str:
+        return text
 
     def _parse(self, text: str, sound: bool, names: Sequence[str]) -> _Block:
         if not sound:
@@ -164,11 +170,60 @@ class HeadedFile(_DelimitedFile):
 
     def __init__(self, path: Path, options: Options) -> None:
         text = first_text(path, options.encoding, SAMPLE_LINES)
-        header = find_header(text, [options.label_name, *options.expected])
+        first = text.lstrip("\n").partition("\n")[0]
+        self._has_colons = (
+            "::" in first and not set(first) & set("\t;\x01") and _parts_by_colons(text)
+        )
+        hints = [options.label_name, *options.expected]
+        header = find_header(self._as_csv(text), hints)
         check_width(str(path), len(header.names))
         if not "".join(header.names).strip(SEPARATORS):
             raise InputError(f"{path} has no header. Name the columns in its first row.")
+        is_unnamed = set(map(fold, hints)).isdisjoint(map(fold, header.names))
+        if header.is_data and is_unnamed and (options.label or options.expected):
+            raise InputError(
+                f"{path} has no header: its first row, {quote(first)}, looks like data. Put a line "
+                f"above it that names the {len(header.names)} columns, with the same separator, "
+                f"among them {(options.label or hints[-1])!r}."
+            )
         super().__init__(path, options, header)
+
+    def _as_csv(self, text: str) -> str:
+        # Arrow takes only a separator of one character.
+        return text.replace("::", "\x01") if self._has_colons else text
+
+
+def _parts_by_colons(text: str) -> bool:
+    """Whether every line has `::` equally often."""
+    return len({line.count("::") for line in text.split("\n")[:SAMPLE_LINES] if line.strip()}) == 1
+
+
+class ArffFile(_DelimitedFile):
+    """Weka's format: a line that names each column, then rows with commas."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        head, *rows = re.split(
+            r"(?im)^[ \t]*@data[ \t]*\n",
+            first_text(path, options.encoding, MAX_COLUMNS),
+            maxsplit=1,
+        )
+        named = re.findall(r"""(?im)^\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", head)
+        if not (rows and named) or re.search(r"(?m)^\s*\{", rows[0]):
+            raise InputError(
+                f"{path} is an ARFF file, but a sparse one or one without @attribute and @data "
+                "lines. Convert it to CSV: java weka.core.converters.CSVSaver -i FILE -o FILE.csv"
+            )
+        lines = head.count("\n") + 1
+        super().__init__(path, options, Header(",", list(map("".join, named)), lines, "."))
+
+    def _as_csv(self, text: str) -> str:
+        """Comments become blank lines, `?` an empty cell, and single quotes double ones."""
+
+        def rewritten(found: re.Match[str]) -> str:
+            inner = found[1] or found[2]
+            return '"{}"'.format(re.sub(r"\\(.)", r"\1", inner).replace('"', '""')) if inner else ""
+
+        return _ARFF_CELL.sub(rewritten, text)
 
 
 class CriteoFile(_DelimitedFile):

@@ -5,9 +5,10 @@ import contextlib
 import csv
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection
 
-from tfctr.io.numbers import find_decimal_mark
+from tfctr.io.numbers import DECIMAL, find_decimal_mark
 from tfctr.io.part import fold
 
 SEPARATORS = ",\t;|\x01 "
@@ -23,12 +24,14 @@ class Header:
         names: The header's cells.
         lines: How many lines come before the data: the header and whatever is above it.
         decimal_mark: What the first rows write fractions with; `""` if they do not show it.
+        is_data: The header looks like the rows below it.
     """
 
     separator: str
     names: list[str]
     lines: int
     decimal_mark: str = ""
+    is_data: bool = False
 
 
 def find_header(text: str, hints: Collection[str]) -> Header:
@@ -45,7 +48,19 @@ def find_header(text: str, hints: Collection[str]) -> Header:
     # Spreadsheets separate with semicolons exactly where the comma is the decimal mark.
     usual = "," if header.separator == ";" else ""
     mark = find_decimal_mark([cell.strip() for row in rows for cell in row.names], usual)
-    return dataclasses.replace(header, decimal_mark=mark)
+    return dataclasses.replace(header, decimal_mark=mark, is_data=_is_like(header, rows))
+
+
+def _is_like(header: Header, rows: list[Header]) -> bool:
+    """Whether most of its cells are numbers, or stand in their column again."""
+    names = [name.strip() for name in header.names]
+    below = [set(map(str.strip, own)) for own in zip(*(row.names for row in rows), strict=False)]
+    alike = [
+        bool(re.fullmatch(DECIMAL, name)) or name in cells
+        for name, cells in zip(names, below, strict=False)
+    ]
+    is_numbered = names == list(map(str, range(len(names))))
+    return 2 * sum(alike) >= len(names) and not is_numbered
 
 
 def _read(lines: list[str], separator: str, wanted: set[str]) -> tuple[tuple, Header]:

@@ -13,6 +13,7 @@ from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.part import Options, Part, check_width
 from tfctr.io.streams import text_blocks
+from tfctr.io.typed import is_spark_vector
 from tfctr.schema import Kind
 
 # Parsed objects take many times the room of their text.
@@ -89,7 +90,9 @@ class JsonLinesFile(Part):
 def _flatten(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in row.items():
-        if type(value) is dict:
+        if type(value) is dict and is_spark_vector(value):
+            flat[prefix + key] = value
+        elif type(value) is dict:
             flat |= _flatten(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = value

@@ -114,5 +114,7 @@ def batch_rows(columns: int, cell_bytes: float = 0) -> int:
 
 def cell_bytes(batch: Batch) -> float:
     """The mean size of a cell in the longest column."""
-    texts = (cells for cells in batch.cells.values() if cells.is_text)
-    return max((pc.binary_length(c.values).to_numpy()[c.codes].mean() for c in texts), default=0)
+    columns = batch.cells.values()
+    texts = [pc.binary_length(c.values).to_numpy()[c.codes].mean() for c in columns if c.is_text]
+    floats = [4 * c.vectors.lengths.mean() for c in columns if c.is_floats]
+    return max([0, *texts, *floats])

@@ -17,6 +17,8 @@ FORMAT_SUFFIXES = {
     **dict.fromkeys([".libffm", ".ffm"], "libffm"),
     **dict.fromkeys([".libsvm", ".svm", ".libfm"], "libsvm"),
     **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
+    ".arff": "arff",
+    ".vw": "vw",
 }
 _COMPRESSION_SUFFIXES = {f".{name}": name for name in ("gzip", "bz2", "zstd", "lz4", "xz", "zip")}
 _COMPRESSION_SUFFIXES |= {".gz": "gzip", ".zst": "zstd"}

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.part import PROBED_ROWS, Part, batch_rows, cell_bytes
-from tfctr.io.typed import is_list
+from tfctr.io.typed import is_list, is_spark_vector, to_arrow
 from tfctr.schema import Kind
 
 
@@ -71,8 +71,11 @@ class MemoryTable(Part):
 
 
 def flatten_structs(table: pa.Table) -> pa.Table:
-    """Makes each field of a struct a column, named like `user.age`."""
+    """Makes each field of a struct a column, named like `user.age`. A vector stays whole."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        for at, field in enumerate(table.schema):
+            if pa.types.is_struct(field.type) and is_spark_vector(field.type.names):
+                table = table.set_column(at, field.name, to_arrow(table[at]))
         table = table.flatten()
     return table
 

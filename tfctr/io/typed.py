@@ -1,7 +1,9 @@
 """Turns a column of any type into Arrow, and into the text that it would be in a CSV file."""
 
 import collections
+import contextlib
 import uuid
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ import pyarrow.compute as pc
 
 # Joins the items of a native list. Text does not hold it, and trimming leaves it alone.
 LIST_MARK = "\x1f"
+MAX_VECTOR_WIDTH = 8192
+_SPARK_FIELDS = {"type", "size", "indices", "values"}
 
 
 class UnsupportedTypeError(TypeError):
@@ -34,13 +38,39 @@ def to_arrow(column: Any) -> pa.Array:
         except (pa.ArrowException, TypeError, ValueError, OverflowError):
             return _from_objects(list(column))
     if isinstance(column, pa.ChunkedArray):
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    is_vector = pa.types.is_struct(column.type) and is_spark_vector(column.type.names)
+    return _spark_lists(column) if is_vector else column
+
+
+def is_spark_vector(fields: Iterable[str]) -> bool:
+    """Whether these are the fields of one. Spark's JSON leaves out those that a dense one lacks."""
+    return {"type", "values"} <= set(fields) <= _SPARK_FIELDS
+
+
+def _spark_numbers(vector: Mapping[str, Any]) -> Any:
+    if vector.get("indices") is None:
+        return vector["values"]
+    # One number past the limit is enough to be refused.
+    numbers = np.zeros(min(int(vector["size"]), MAX_VECTOR_WIDTH + 1))
+    np.put(numbers, np.asarray(vector["indices"], int), vector["values"], mode="clip")
+    return numbers
+
+
+def _spark_lists(vectors: pa.StructArray) -> pa.Array:
+    parts = dict(zip(vectors.type.names, vectors.flatten(), strict=True))
+    if "indices" not in parts or parts["indices"].null_count == len(vectors):
+        return parts["values"]
+    return pa.array([vector and _spark_numbers(vector) for vector in vectors.to_pylist()])
 
 
 def _from_objects(objects: list[Any]) -> pa.Array:
     """Converts each Python type apart, as Arrow would coerce or refuse a mixture."""
     types = set(map(type, objects)) - {type(None)}
+    if float in types and types & {list, np.ndarray, dict}:
+        # pandas fills a gap among lists with NaN.
+        objects = [None if type(value) is float and value != value else value for value in objects]
+        types = set(map(type, objects)) - {type(None)}
     if len(types) <= 1:
         return _from_one_type(objects, types.pop() if types else str)
     rows = collections.defaultdict(list)
@@ -51,6 +81,10 @@ def _from_objects(objects: list[Any]) -> pa.Array:
 
 
 def _from_one_type(objects: list[Any], kind: type) -> pa.Array:
+    if issubclass(kind, dict) and all(map(is_spark_vector, filter(None, objects))):
+        return _from_objects([_spark_numbers(vector) if vector else None for vector in objects])
+    if issubclass(kind, list | tuple | np.ndarray) and (floats := _float_lists(objects)):
+        return floats
     if issubclass(kind, list | tuple | set | frozenset | np.ndarray):
         order = sorted if issubclass(kind, set | frozenset) else None
         lists = [() if row is None else order(row, key=str) if order else row for row in objects]
@@ -65,6 +99,15 @@ def _from_one_type(objects: list[Any], kind: type) -> pa.Array:
             pass  # Such as integers beyond 64 bits, which text holds exactly.
     texts = ["" if value is None else str(value) for value in objects]
     return pa.array([text.encode(errors="backslashreplace") for text in texts], pa.string())
+
+
+def _float_lists(rows: list[Any]) -> pa.Array | None:
+    """Vectors skip text, which would take a hundred times as long."""
+    first = next((row for row in rows if row is not None and len(row)), ())
+    if any(isinstance(item, float | np.floating) for item in first):
+        with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+            return pa.array(rows)
+    return None
 
 
 def to_text(array: pa.Array) -> pa.StringArray:
@@ -110,6 +153,10 @@ def is_list(kind: pa.DataType) -> bool:
     """Whether this is any of Arrow's list types."""
     lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType
     return isinstance(kind, (*lists, pa.LargeListViewType)) and not pa.types.is_map(kind)
+
+
+def is_float_list(kind: pa.DataType) -> bool:
+    return is_list(kind) and pa.types.is_floating(kind.value_type)
 
 
 def _cast_to_text(array: pa.Array) -> pa.StringArray:

@@ -70,7 +70,7 @@ class BayesianEmbedding(FieldEmbedding):
 
     def _rescaled(self, sums: tf.Tensor, fields: list[int]) -> tf.Tensor:
         spreads = tf.gather(self.spreads(), np.array(fields, np.int32))
-        if sums.shape[1] != len(fields) or not fields:
+        if sums.shape.rank == 2 or sums.shape[1] != len(fields) or not fields:
             return sums * spreads
         # A product along one axis is several times quicker.
         return tf.reshape(flattened(sums) * tf.reshape(spreads, [-1]), [-1, *sums.shape[1:]])
@@ -80,10 +80,7 @@ class BayesianEmbedding(FieldEmbedding):
 
     def _training_rows(self, reads: Reads, batch: tf.Tensor) -> list[tf.Tensor]:
         size, dims = tf.size(reads.distinct), [1, self.embedding_dim]
-        fields = tf.cast(reads.targets % max(len(self.layout.fields), 1), tf.float32)
-        tallies = tf.stack([tf.ones_like(fields), fields], axis=1)
-        here, field_sums = tf.split(sparse.segment_sum(tallies, reads.positions, size), 2, 1)
-        owners = tf.cast(tf.round(field_sums / here)[:, 0], tf.int32)
+        here, owners = reads.uses, reads.owners
         counts = tf.maximum(sparse.take(self.counts.value, reads.distinct)[:, None], here)
 
         spreads = sparse.spread(tf.exp(self.log_spreads), owners)

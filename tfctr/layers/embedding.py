@@ -3,14 +3,15 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfctr.layers import sparse
-from tfctr.layers.reads import Inputs, Reads, pooled, reads_of
+from tfctr.layers.attention import PACE, HistoryAttention, steps_in
+from tfctr.layers.reads import Inputs, Reads, plain_inputs, pooled, reads_of
 from tfctr.layers.settings import config_of, seeded
 from tfctr.layout import Layout
 
@@ -38,8 +39,10 @@ class _LayoutLayer(keras.layers.Layer):
 class FieldEmbedding(_LayoutLayer):
     """Looks up each field's weight w and vector v, which stand side by side in one table.
 
-    A list or a number gives the sums of x * w and of x * v over its slots. Call it with `fields`
-    for only those, or with `steps_of` for one field's slots, whose x are `layout.scales_of`.
+    A list, a number or a vector gives the sums of x * w and of x * v over its rows. A history's v
+    is pooled by `HistoryAttention`, and its w is a weighted product of that with the candidate's.
+    Call it with `fields` for only those, or with `steps_of` for one field's slots, whose x are
+    `layout.scales_of`.
 
     Args:
         layout: The encoder's `layout`.
@@ -81,6 +84,16 @@ class FieldEmbedding(_LayoutLayer):
         self.table_initializer = seeded(self.embeddings_initializer or normal, seed)
         shape = (self.layout.table_rows, 1 + embedding_dim)
         self.table = self.add_weight(shape, self.table_initializer, autocast=False, name="table")
+        if histories := len(self.layout.candidates):
+            self.attentions = [HistoryAttention() for _ in range(histories)]
+            for attention in self.attentions:
+                attention.build((None, None, embedding_dim))
+            self.affinities = self.add_weight(
+                (histories, embedding_dim, 1),
+                "zeros",
+                autocast=False,
+            )
+            self.affinities.pace = PACE
         # Keeps Keras from compiling with XLA, which would update the whole table at every step.
         self.supports_jit = False
         self.built = True
@@ -103,49 +116,109 @@ class FieldEmbedding(_LayoutLayer):
         if training and self.trainable and self.embeddings_regularizer:
             used = sparse.take(self.table.value, tf.unique(tf.reshape(ids, [-1])).y)
             self.add_loss(self.embeddings_regularizer(used))
-        dim, batch = self.embedding_dim, tf.shape(ids)[0]
-        if training and self._trains_on_distinct_rows() and not (fields or steps_of):
-            reads = reads_of(layout, inputs)
-            parts = self._training_rows(reads, batch)[: 1 + bool(dim)]
-            parts = [tf.concat(parts, 1)] if self.joined else parts
-            parts = [pooled(part, reads, layout, batch) for part in parts]
-        elif "entries" in inputs and not (fields or steps_of):
-            parts = self._predict(inputs, batch)
+        dim, has_others = self.embedding_dim, layout.plain.fields != layout.fields
+        if steps_of:
+            rows = self._rows(ids[:, layout.slots_of(steps_of)])
+            parts = self._parted(self._rescaled(rows, [layout.owner_of(steps_of)]))
+        elif fields and not has_others:
+            parts = self._parted(self._look_up(inputs, fields))
         else:
-            sums = self._look_up(ids, inputs["values"], fields, steps_of)
-            parts = tf.split(sums, [1, dim], 2) if dim and not self.joined else [sums]
+            parts = self._of_all_fields(inputs, training)
+            places = [layout.fields.index(name) for name in fields or () if layout.slots_of(name)]
+            parts = [tf.gather(part, places, axis=1) if fields else part for part in parts]
         parts = [tf.cast(part, self.compute_dtype) for part in parts]
         if self.joined:
             return parts[0]
         return tf.squeeze(parts[0], 2), parts[1] if dim else parts[0][..., 1:]
 
-    def _predict(self, inputs: Inputs, batch: tf.Tensor) -> list[tf.Tensor]:
+    def _parted(self, rows: tf.Tensor) -> list[tf.Tensor]:
+        """w and v, unless they stay joined or there is no v."""
+        dim = self.embedding_dim
+        return tf.split(rows, [1, dim], -1) if dim and not self.joined else [rows]
+
+    def _of_all_fields(self, inputs: Inputs, training: bool) -> list[tf.Tensor]:
+        layout, batch, reads, rows = self.layout, tf.shape(inputs["ids"])[0], None, []
+        if training and self._trains_on_distinct_rows():
+            reads = reads_of(layout, inputs)
+            rows = self._training_rows(reads, batch)[: 1 + bool(self.embedding_dim)]
+            parts = [tf.concat(rows, 1)] if self.joined else rows
+            parts = [pooled(part, reads, layout, batch) for part in parts]
+        elif "entries" in inputs:
+            parts = self._parted(self._predict(inputs, batch))
+        else:
+            parts = self._parted(self._look_up(inputs))
+
+        histories, vectors = [], []
+        for number, name in enumerate(layout.candidates):
+            candidates = parts[-1][:, layout.plain.fields.index(name), int(self.joined) :]
+            if reads:
+                means = self.attentions[number].pool(rows[1], reads.steps[number], candidates)
+            else:
+                means = self._attend(inputs, number, candidates, training)
+            histories.append(tf.concat([(means * candidates) @ self.affinities[number], means], 1))
+        for number, (first, size) in enumerate(layout.vectors):
+            name = layout.fields[number - len(layout.vectors)]
+            if reads:
+                block = tf.concat([sparse.spread(part, reads.blocks[number]) for part in rows], 1)
+            else:
+                block = self._rows_of(name, tf.range(first, first + size))
+            vectors.append(tf.cast(layout.scales_of(name, inputs), block.dtype) @ block)
+        before, after = (
+            [self._parted(own[:, None]) for own in some] for some in (histories, vectors)
+        )
+        return [tf.concat(pieces, 1) for pieces in zip(*before, parts, *after, strict=True)]
+
+    def _attend(
+        self, inputs: Inputs, number: int, candidates: tf.Tensor, training: bool
+    ) -> tf.Tensor:
+        name, attention = self.layout.fields[number], self.attentions[number]
+        ids = tf.cast(inputs["ids"], tf.int32)[:, self.layout.slots_of(name)]
+        # Padding and a missing id may have the same row.
+        ids = tf.where(self.layout.scales_of(name, inputs) != 0, ids, -1)
+
+        def pooled_by(pool: Callable[..., tf.Tensor], lists: tf.Tensor) -> tf.Tensor:
+            steps = steps_in(lists >= 0)
+            used = tf.gather(tf.reshape(lists, [-1]), steps.positions)
+            steps = steps._replace(positions=tf.range(tf.size(used)))
+            return pool(self._rows_of(name, used)[:, 1:], steps, candidates)
+
+        if training:
+            return pooled_by(attention.pool, ids)
+        # A ranking request has one history, whose vectors are read once.
+        return tf.cond(
+            tf.reduce_all(ids == ids[:1]),
+            lambda: pooled_by(attention.pool_shared, ids[:1]),
+            lambda: pooled_by(attention.pool, ids),
+        )
+
+    def _predict(self, inputs: Inputs, batch: tf.Tensor) -> tf.Tensor:
         """Looks up and pools in one pass, given `entries_of` the inputs. It suits no gradient."""
         rows, (ids, targets, scales) = self.table.value, inputs["entries"]
         # Once it has had a sparse update, reading a table whole copies it.
         if math.prod(rows.shape) > _CHEAPLY_COPIED:
             rows, ids = sparse.take(rows, ids), tf.range(tf.size(ids))
-        count, dim = len(self.layout.fields), self.embedding_dim
-        sums = sparse.product(rows, ids, targets, scales, batch * count)
-        sums = self._rescaled(tf.reshape(sums, [-1, count, 1 + dim]), [*range(count)])
-        return tf.split(sums, [1, dim], 2) if dim and not self.joined else [sums]
+        fields = [*map(self.layout.fields.index, self.layout.plain.fields)]
+        sums = sparse.product(rows, ids, targets, scales, batch * len(fields))
+        shape = [-1 if fields else batch, len(fields), 1 + self.embedding_dim]
+        return self._rescaled(tf.reshape(sums, shape), fields)
 
-    def _look_up(
-        self, ids: tf.Tensor, values: tf.Tensor, fields: Sequence[str] | None, steps_of: str | None
-    ) -> tf.Tensor:
-        layout, runs = self.layout, []
-        fields = [steps_of] if steps_of else fields
-        for slots, widths in layout.runs(fields):
-            own = ids if slots == slice(0, layout.slots) else ids[:, slots]
-            # keras.ops.take would copy the whole table after each sparse update.
-            rows = sparse.take(self.table.value, tf.reshape(own, [-1]))
-            batch = -1 if own.shape[1] else tf.shape(own)[0]
-            rows = tf.reshape(rows, [batch, own.shape[1], rows.shape[1]])
-            runs.append(
-                _pooled(rows, values[:, slots], widths) if widths and not steps_of else rows
-            )
-        numbers = map(layout.fields.index, fields) if fields else range(len(layout.fields))
+    def _look_up(self, inputs: Inputs, fields: Sequence[str] | None = None) -> tf.Tensor:
+        """The sums of these plain fields, or of all."""
+        (ids, scales), plain, runs = plain_inputs(self.layout, inputs), self.layout.plain, []
+        for slots, widths in plain.runs(fields):
+            rows = self._rows(ids if slots == slice(0, plain.slots) else ids[:, slots])
+            runs.append(_pooled(rows, scales[:, slots], widths) if widths else rows)
+        numbers = map(self.layout.fields.index, fields or plain.fields)
         return self._rescaled(tf.concat(runs, 1), [*numbers])
+
+    def _rows(self, ids: tf.Tensor) -> tf.Tensor:
+        # keras.ops.take would copy the whole table after each sparse update.
+        rows = sparse.take(self.table.value, tf.reshape(ids, [-1]))
+        batch = -1 if ids.shape[1] else tf.shape(ids)[0]
+        return tf.reshape(rows, [batch, ids.shape[1], rows.shape[1]])
+
+    def _rows_of(self, field: str, ids: tf.Tensor) -> tf.Tensor:
+        return self._rescaled(sparse.take(self.table.value, ids), [self.layout.owner_of(field)])
 
     def _rescaled(self, sums: tf.Tensor, fields: list[int]) -> tf.Tensor:
         return sums
@@ -184,4 +257,5 @@ class DenseFeatures(_LayoutLayer):
     """
 
     def call(self, inputs: Inputs) -> tf.Tensor:
-        return inputs["values"][:, self.layout.scaled_slots :]
+        first = self.layout.scaled_slots
+        return inputs["values"][:, first : first + len(self.layout.dense)]

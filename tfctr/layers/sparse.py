@@ -31,12 +31,32 @@ def mix(
     """`count` sums: each scale times the row at its source goes to the sum at its target."""
 
     @tf.custom_gradient
-    def mixed(source: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        size = tf.shape(source)[0]
-        sums = product(source, sources, targets, scales, count)
-        return sums, lambda upstream: product(upstream, targets, sources, scales, size)
+    def mixed(source: tf.Tensor, factors: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            of_rows = product(upstream, targets, sources, factors, tf.shape(source)[0])
+            return of_rows, _dots(source, upstream, sources, targets)
 
-    return mixed(rows)
+        return product(source, sources, targets, factors, count), gradients
+
+    return mixed(rows, scales)
+
+
+def dots(first: tf.Tensor, second: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """The inner product of the first's row at each source with the second's at its target."""
+
+    @tf.custom_gradient
+    def multiplied(left: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            of_left = product(right, targets, sources, upstream, tf.shape(left)[0])
+            return of_left, product(left, sources, targets, upstream, tf.shape(right)[0])
+
+        return _dots(left, right, sources, targets), gradients
+
+    return multiplied(first, second)
+
+
+def _dots(first: tf.Tensor, second: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(take(first, sources) * take(second, targets), axis=1)
 
 
 def product(

@@ -40,7 +40,7 @@ class Blend(LogitModel):
     def call(self, inputs: Inputs, training: bool = False, apart: bool = False) -> tf.Tensor:
         if training:
             inputs = inputs | {"reads": list(reads_of(self.layout, inputs))}
-        elif self.layout.scaled_widths:
+        elif self.layout.plain.scaled_widths:
             inputs = inputs | {"entries": entries_of(self.layout, inputs)}
         logits = tf.concat([member(inputs, training=training) for member in self.members], 1)
         return logits if apart else logits @ self.shares

@@ -32,17 +32,21 @@ def parse_examples(examples: tf.Tensor, columns: Sequence[Column]) -> list[tf.Te
     """Each column as `serving_default` takes it. An absent or empty feature is missing."""
     short = tf.reduce_all(tf.strings.length(examples) <= _MAX_EXAMPLE_BYTES)
     examples = guarded(examples, short, "An example may hold at most 1 MiB.")
-    few = tf.size(examples) <= _MAX_CELLS // len(columns)
+    few = tf.size(examples) <= _MAX_CELLS // sum(max(column.width, 1) for column in columns)
     examples = guarded(examples, few & _fit_when_padded(examples), _TOO_LARGE)
     features = _features(_well_formed(examples), [column.name for column in columns])
-    groups: dict[tuple[str, str], list[int]] = {}
+    groups: dict[tuple[str, str, int, bool], list[int]] = {}
     for position, column in enumerate(columns):
-        groups.setdefault((column.dtype, column.separator), []).append(position)
+        form = column.dtype, column.separator, column.width, column.kind == "values"
+        groups.setdefault(form, []).append(position)
     vectors: dict[int, tf.Tensor] = {}
-    for (dtype, separator), positions in groups.items():
+    for (dtype, separator, width, of_values), positions in groups.items():
         chosen = tf.gather(features, positions, axis=1)
         names = tf.constant([columns[position].name for position in positions])
-        cells = _numbers(chosen, names) if dtype == "float64" else _text(chosen, names, separator)
+        if dtype == "string":
+            cells = _text(chosen, names, separator, of_values)
+        else:
+            cells = _vectors(chosen, names, width) if width else _numbers(chosen, names)
         vectors |= zip(positions, tf.unstack(cells, len(positions), axis=1), strict=True)
     return [vectors[position] for position in range(len(columns))]
 
@@ -98,9 +102,28 @@ def _numbers(features: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
     return numbers
 
 
-def _text(features: tf.Tensor, names: tf.Tensor, separator: str) -> tf.Tensor:
+def _vectors(features: tf.Tensor, names: tf.Tensor, width: int) -> tf.Tensor:
+    text, *lists = _submessages(features, 3)
+    _refuse(text != "", names, "This feature must be a float_list:")
+    vectors = np.float32("nan")
+    for serialized, dtype in zip(lists, (tf.float32, tf.int64), strict=True):
+        counts, values = _repeated(serialized, dtype)
+        is_other = (counts[..., 0] != width) & (counts[..., 0] != 0)
+        _refuse(is_other, names, f"This feature must hold {width} values, or none:")
+        values = tf.cast(values[..., :width], tf.float32)
+        values = tf.pad(values, [[0, 0], [0, 0], [0, width - tf.shape(values)[2]]])
+        vectors = tf.where(counts > 0, values, vectors)
+    return tf.ensure_shape(vectors, [None, None, width])
+
+
+def _text(features: tf.Tensor, names: tf.Tensor, separator: str, of_values: bool) -> tf.Tensor:
     text, floats, integers = _submessages(features, 3)
-    _refuse(floats != "", names, "This feature must be a bytes_list or an int64_list:")
+    fractions = []
+    if of_values:
+        counts, numbers = _repeated(floats, tf.float32)
+        fractions = [_written(counts, tf.as_string(numbers, precision=8, scientific=True))]
+    else:
+        _refuse(floats != "", names, "This feature must be a bytes_list or an int64_list:")
     counts, numbers = _repeated(integers, tf.int64)
     if separator:
         _, tokens = _repeated(text, tf.string)
@@ -111,8 +134,12 @@ def _text(features: tf.Tensor, names: tf.Tensor, separator: str) -> tf.Tensor:
         header = 2 + tf.cast(size >= 2**7, tf.int32) + tf.cast(size >= 2**14, tf.int32)
         several = (tf.strings.length(text) > header + size) | ((counts + text_counts)[..., 0] > 1)
         _refuse(several, names, "This feature must hold one value:")
-    digits = tf.where(tf.range(tf.shape(numbers)[-1]) < counts, tf.as_string(numbers), "")
-    return tf.strings.reduce_join(tf.concat([tokens, digits], -1), -1, separator=separator)
+    parts = [tokens, _written(counts, tf.as_string(numbers)), *fractions]
+    return tf.strings.reduce_join(tf.concat(parts, -1), -1, separator=separator)
+
+
+def _written(counts: tf.Tensor, text: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.range(tf.shape(text)[-1]) < counts, text, "")
 
 
 def _submessages(messages: tf.Tensor, fields: int) -> list[tf.Tensor]:

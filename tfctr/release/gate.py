@@ -101,6 +101,8 @@ def input_changes(before: Sequence[schema.Column], after: Sequence[schema.Column
             described[name] = "a timestamp" if column.kind == "time" else column.dtype
             if column.separator:
                 described[name] = f"a list split by {column.separator!r}"
+            described[name] += f"[{column.width}]" * bool(column.width)
+            described[name] += f", joined by {column.key!r}" * bool(column.key)
         return described
 
     old, new = forms(before), forms(after)

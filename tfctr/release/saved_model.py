@@ -14,7 +14,7 @@ from tfctr.calibration import Calibration
 from tfctr.dataset.blocks import Block
 from tfctr.errors import TrainingError
 from tfctr.features.fitted import Features
-from tfctr.features.keys import as_tensor
+from tfctr.features.keys import as_input
 from tfctr.release.signatures import serving_module
 from tfctr.schema import Column
 
@@ -45,8 +45,9 @@ def _warm_up_request(columns: Sequence[Column], rows: int) -> bytes:
     request = log.predict_log.request
     request.model_spec.signature_name = schema.SERVING_SIGNATURE
     for column, name in zip(columns, schema.input_names(columns), strict=True):
-        missing = "" if column.dtype == "string" else np.nan
-        request.inputs[name].CopyFrom(tf.make_tensor_proto([missing] * rows, column.dtype))
+        if not column.key:
+            missing = tf.make_tensor_proto([column.missing] * rows, column.dtype)
+            request.inputs[name].CopyFrom(missing)
     return log.SerializeToString()
 
 
@@ -55,7 +56,7 @@ def check_saved_model(
 ) -> None:
     """Loads the export as a server would, in a session, and compares its scores of these rows."""
     inputs = {
-        name: as_tensor(rows.values[column.name]).numpy()[rows.codes[column.name]]
+        name: as_input(rows.values[column.name], column).numpy()[rows.codes[column.name]]
         for column, name in zip(columns, schema.input_names(columns), strict=True)
     }
     with tf.compat.v1.Session(graph=tf.Graph()) as session:

@@ -10,9 +10,12 @@ import tensorflow as tf
 from tfctr import schema
 from tfctr.calibration import Calibration
 from tfctr.features.fitted import Features
-from tfctr.features.graph import shapes_of
+from tfctr.features.graph import Request, lengths_of, shapes_of
+from tfctr.features.joins import StoredTable
+from tfctr.features.tokens import Tokens
 from tfctr.release.examples import parse_examples
 from tfctr.release.guards import guarded
+from tfctr.schema import Column
 
 _LARGEST_CONSTANT = 2**20
 # Every row takes each list's full width, even if the list is empty or was sent only once.
@@ -25,35 +28,53 @@ def serving_module(
 ) -> tuple[tf.Module, dict[str, Any]]:
     """What to save, and its signatures. It holds each weight once and no optimizer state."""
     columns = features.columns
-    names = schema.input_names(columns)
-    specs = [tf.TensorSpec([None], c.dtype, name) for c, name in zip(columns, names, strict=True)]
+    names = dict(zip(columns, schema.input_names(columns), strict=True))
+    specs = {c: tf.TensorSpec([None, *c.cell_shape], c.dtype, name) for c, name in names.items()}
+    tables = [StoredTable(features, side) for side in features.sides]
 
     # Only training reads how often each row occurs.
     weights = [w for w in model.weights if w.trainable or not w.name.startswith("row_counts")]
     # The server works out at loading whatever depends on constants alone, such as batch norm.
     constants = [(weight, weight.numpy()) for weight in weights if _is_small(weight)]
 
-    list_slots = sum(f.slots for f in features.of_columns if features.column(f).separator)
+    list_slots = sum(field.slots for field in features.fields if field.reads_tokens)
+    list_slots += sum(column.width for column in columns)
 
-    def ctr(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
-        values = {column.name: vector for column, vector in zip(columns, vectors, strict=True)}
-        codes = _row_codes(vectors, names)
+    def ctr(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+        values = {column.name: tensor for column, tensor in zip(given, tensors, strict=True)}
+        rows, lengths = _checked_lengths(tensors, [names[column] for column in given], given)
         if list_slots:
             most = max(_MAX_LIST_SLOTS // list_slots, _LEAST_ROWS)
             reason = f"This model's lists allow at most {most} rows. Send fewer at a time."
-            lists = {column.name: values[column.name] for column in columns if column.separator}
-            longest = tf.reduce_max(tf.concat(shapes_of(vectors), 0))
-            codes, lists = guarded((codes, lists), longest <= most, reason)
-            values |= lists
-        inputs = features.graph(values, codes)
+            keys = {column.key for column in columns}
+            early = {c.name: values[c.name] for c in given if c.is_split or c.name in keys}
+            rows, early = guarded((rows, early), tf.reduce_max(lengths) <= most, reason)
+            values |= early
+        vectors = {column.name: values[column.name] for column in given if column.width}
+        # Their shapes are checked before they are used, so that the message is the check's.
+        with tf.control_dependencies([lengths]):
+            values |= tf.nest.map_structure(tf.identity, vectors)
+        tokens: dict[str, Tokens] = {}
+        for table in tables:
+            table.join(values, tokens)
+        if tables:
+            lengths = lengths_of([values[column.name] for column in columns])
+        codes = tf.minimum(tf.range(rows), lengths[:, None] - 1)
+        inputs = Request(features, values, codes, tokens).encode(features.fields)
         with keras.StatelessScope(constants):
             logits = model(inputs, training=False)
         return tf.sigmoid(tf.reshape(logits, [-1]) * calibration.scale + calibration.offset)
 
-    score = tf.function(ctr, input_signature=[specs], autograph=False)
+    def scorer(given: Sequence[Column]) -> tuple[Callable[..., tf.Tensor], Any]:
+        """A function of these columns, and its signature."""
+        own = [specs[column] for column in given]
+        score = tf.function(lambda tensors: ctr(given, tensors), [own], autograph=False)
+        return score, _signature(lambda *tensors: {schema.OUTPUT: score(list(tensors))}, own)
+
+    score, of_all_columns = scorer(columns)
     description = schema.describe_inputs(columns)
     signatures = {
-        schema.SERVING_SIGNATURE: _signature(lambda *v: {schema.OUTPUT: score(list(v))}, specs),
+        schema.SERVING_SIGNATURE: of_all_columns,
         schema.EXAMPLES_SIGNATURE: _signature(
             lambda examples: {"outputs": score(parse_examples(examples, columns))},
             [tf.TensorSpec([None], tf.string, "inputs")],
@@ -63,10 +84,14 @@ def serving_module(
             [tf.TensorSpec([None], tf.string, "request")],
         ),
     }
+    if tables:
+        signatures[schema.JOINED_SIGNATURE] = of_all_columns
+        signatures[schema.SERVING_SIGNATURE] = scorer([c for c in columns if not c.key])[1]
     # Tracking the Keras model itself would save its optimizer too.
     module = tf.Module()
     module.weights = [weight.value for weight in weights if not _is_small(weight)]
     module.table = features.table
+    module.sides = [variable for table in tables for variable in table.variables]
     return module, signatures
 
 
@@ -78,14 +103,22 @@ def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> 
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
-def _row_codes(vectors: Sequence[tf.Tensor], names: Sequence[str]) -> tf.Tensor:
-    """Each row's position in each input, after checking that all have length N or 1."""
+def _checked_lengths(
+    tensors: Sequence[tf.Tensor], names: Sequence[str], columns: Sequence[Column]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The number of rows N, and each input's length, which must be N or 1."""
+    shapes = shapes_of(tensors)
+    for at, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if column.width:
+            both = tf.reshape(shapes[at], [2], name="a_vector_must_have_rank_2")
+            reason = f"Input {name} must have the shape [rows, {column.width}]. Missing is NaN."
+            shapes[at] = guarded(both, both[1] == column.width, reason)[:1]
     # The server doesn't check shapes. Stacking and reshaping fail unless every rank is 1.
-    shapes = tf.stack(shapes_of(vectors), name="every_input_must_have_rank_1")
-    lengths = tf.reshape(shapes, [len(names)], name="each_input_must_have_rank_1")
+    stacked = tf.stack(shapes, name="every_input_must_have_rank_1")
+    lengths = tf.reshape(stacked, [len(names)], name="each_input_must_have_rank_1")
     rows = tf.reduce_max(lengths) * tf.minimum(tf.reduce_min(lengths), 1)
     fits = tf.logical_or(lengths == rows, lengths == 1)
     culprit = tf.gather(tf.constant(names), tf.argmin(tf.cast(fits, tf.float32)))
     message = ["Every input must have length 1 or N, here", rows, "- but not so:", culprit]
     tf.raw_ops.Assert(condition=tf.reduce_all(fits), data=message)
-    return tf.minimum(tf.range(rows), lengths[:, None] - 1)
+    return rows, lengths

@@ -1,7 +1,7 @@
 """A run on disk. Only the model itself needs TensorFlow."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pyarrow.parquet as pq
@@ -12,6 +12,7 @@ from tfctr.config import read_settings
 from tfctr.dataset.clicklog import Inputs
 from tfctr.dataset.history import History
 from tfctr.dataset.seen import SeenRows
+from tfctr.dataset.sides import load_sides
 from tfctr.errors import InputError
 from tfctr.recipe import Recipe
 from tfctr.record import Baseline, Calibrations, Lineage, Record
@@ -20,7 +21,12 @@ from tfctr.release.folder import ModelFolder, reading
 if TYPE_CHECKING:
     from tfctr.trained import TrainedModel
 
-_PARTS = {"inputs": Inputs, "calibrations": Calibrations, "baseline": Baseline, "lineage": Lineage}
+_PARTS: dict[str, Any] = {
+    "inputs": Inputs,
+    "calibrations": Calibrations,
+    "baseline": Baseline,
+    "lineage": Lineage,
+}
 
 
 def save_run(trained: "TrainedModel", folder: Path) -> None:
@@ -41,12 +47,14 @@ def load_record(folder: Path) -> Record:
     state = folder / "state"
     with reading(folder):
         facts = migrations.read(state / "facts.json")
+        parts = {name: msgspec.convert(facts[name], kind) for name, kind in _PARTS.items()}
         return Record(
             recipe=msgspec.convert(read_settings(folder / "config.toml"), Recipe),
             metrics=migrations.read_results(folder / "metrics.json"),
             held_out=migrations.read_held_out(state / "held_out.parquet"),
             seen=SeenRows.load(state),
-            **{name: msgspec.convert(facts[name], kind) for name, kind in _PARTS.items()},
+            sides=load_sides(parts["inputs"].columns, state),
+            **parts,
         )
 
 
@@ -73,7 +81,7 @@ def load_run(
                 f"{path} holds your own Keras classes. Open it in Python with tfctr.load, "
                 "after importing them under @keras.saving.register_keras_serializable."
             ) from error
-        return TrainedModel(record, Features.load(folder / "state"), model)
+        return TrainedModel(record, Features.load(folder / "state", record.sides), model)
 
 
 def folder_history(folder: ModelFolder, served: Record) -> History:

@@ -83,7 +83,7 @@ def _only_input(dtypes: Mapping[str, int]) -> str:
 def _columns_of_rows(rows: Any, dtypes: Mapping[str, int]) -> dict[str, list]:
     if not isinstance(rows, list) or not rows:
         raise ServingError("'instances' must be a list with at least one row")
-    check_value_count("'instances'", len(rows))
+    check_value_count("'instances'", [len(rows)])
     if not _is_named(rows[0]):
         return {_only_input(dtypes): rows}
     names = dtypes.keys()
@@ -98,7 +98,7 @@ def _columns_of_rows(rows: Any, dtypes: Mapping[str, int]) -> dict[str, list]:
     return {name: [row[name] for row in rows] for name in names}
 
 
-def _flatten(name: str, nested: Any) -> tuple[list, list[int]]:
+def _flatten(name: str, nested: Any, is_float32: bool) -> tuple[list, list[int]]:
     values, shape = [nested], []
     while values and isinstance(values[0], list):
         shape.append(len(values[0]))
@@ -106,7 +106,7 @@ def _flatten(name: str, nested: Any) -> tuple[list, list[int]]:
             raise ServingError(f"input {name!r} holds lists of different lengths")
         if len(shape) > MAX_RANK:
             raise ServingError(f"input {name!r} is nested more than {MAX_RANK} deep")
-        check_value_count(f"input {name!r}", len(values) * shape[-1])
+        check_value_count(f"input {name!r}", shape, is_float32)
         values = list(itertools.chain.from_iterable(values))
     return values, shape
 
@@ -117,7 +117,7 @@ def _array(name: str, nested: Any, dtype: int) -> np.ndarray:
     if array_type.kind not in _JSON_TYPES or tensor_type == tf.float16:
         raise ServingError(f"JSON cannot carry the {tensor_type.name} {name!r}", "UNIMPLEMENTED")
     allowed = _JSON_TYPES[array_type.kind]
-    values, shape = _flatten(name, nested)
+    values, shape = _flatten(name, nested, tensor_type == tf.float32)
     if not allowed.issuperset(map(type, values)):
         values = [_decode(name, value) if _is_base64(value) else value for value in values]
         for value in values:

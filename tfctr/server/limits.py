@@ -1,9 +1,14 @@
 """How much requests may ask of the server."""
 
+import math
+from collections.abc import Sequence
+
 from tfctr.client.protocol import ServingError
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_INPUT_VALUES = 100_000
+# Of float32, in which vectors come.
+MAX_VECTOR_VALUES = 2**21
 MAX_CELL_BYTES = 2**20
 # A TensorProto may give fewer values than its shape needs; the last one then fills the rest.
 MAX_FILLED_BYTES = 2**20
@@ -18,10 +23,12 @@ MAX_ERROR_BYTES = 1024
 DRAIN_SECONDS = 20
 
 
-def check_value_count(name: str, count: int) -> None:
-    if count > MAX_INPUT_VALUES:
+def check_value_count(name: str, shape: Sequence[int], is_float32: bool = False) -> None:
+    count = math.prod(size or 1 for size in shape)
+    are_vectors = is_float32 and len(shape) == 2 and shape[0] <= MAX_INPUT_VALUES
+    if count > (most := MAX_VECTOR_VALUES if are_vectors else MAX_INPUT_VALUES):
         raise ServingError(
-            f"{name} may hold at most {MAX_INPUT_VALUES:,} values, got {count:,}; split the request"
+            f"{name} may hold at most {most:,} values, got {count:,}; split the request"
         )
 
 

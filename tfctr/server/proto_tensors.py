@@ -50,7 +50,7 @@ def _parse(name: str, tensor: TensorProto) -> np.ndarray:
     if len(shape) > MAX_RANK or min(shape, default=0) < 0:
         raise ServingError(f"input {name!r} has an impossible shape: {shape}")
     count = math.prod(size or 1 for size in shape)
-    check_value_count(f"input {name!r}", count)
+    check_value_count(f"input {name!r}", shape, tensor.dtype == tf.float32.as_datatype_enum)
     strings = tensor.string_val
     if strings and (count - len(strings)) * len(strings[-1]) > MAX_FILLED_BYTES:
         raise ServingError(f"input {name!r} repeats a long value to fill its shape; send each row")

@@ -11,7 +11,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfctr.client.protocol import ServingError
-from tfctr.schema import EXAMPLES_SIGNATURE, SERVING_SIGNATURE, Column
+from tfctr.schema import EXAMPLES_SIGNATURE, JOINED_SIGNATURE, SERVING_SIGNATURE, Column
 from tfctr.server.limits import MAX_CELL_BYTES
 
 _ROWS = 1024
@@ -22,16 +22,18 @@ Inputs = dict[str, np.ndarray]
 
 def slices(signature: str, inputs: Inputs, columns: Mapping[str, Column]) -> Iterator[Inputs]:
     """The inputs of each run, in the order of the rows."""
-    lists = [name for name in inputs if name in columns and columns[name].separator]
+    lists = [name for name in inputs if name in columns and columns[name].is_split]
+    # A side table's lists and vectors swell a request that holds none.
+    swells = any(column.is_split or column.width for column in columns.values())
     if signature == EXAMPLES_SIGNATURE and list(inputs) == ["inputs"]:
         return _example_slices(inputs, len(columns))
-    if signature == SERVING_SIGNATURE and lists:
+    if signature in (SERVING_SIGNATURE, JOINED_SIGNATURE) and swells:
         return _list_slices(inputs, lists)
     return iter([inputs])
 
 
 def _list_slices(inputs: Inputs, lists: list[str]) -> Iterator[Inputs]:
-    few = all(array.size <= _ROWS for array in inputs.values())
+    few = all(array.size <= _ROWS * _width(array) for array in inputs.values())
     if few and sum(sum(map(len, inputs[name].flat)) for name in lists) <= MAX_CELL_BYTES:
         yield inputs
         return
@@ -77,10 +79,14 @@ def _checked(serialized: bytes | str, room: int) -> bytes:
     return example.SerializeToString()
 
 
+def _width(array: np.ndarray) -> int:
+    return array.shape[-1] if array.dtype == np.float32 and array.ndim == 2 else 1
+
+
 def _row_count(inputs: Inputs) -> int:
     for name, array in inputs.items():
-        if array.ndim != 1:
-            raise ServingError(f"input {name!r} must have rank 1, got the shape {array.shape}")
+        if array.ndim != (rank := 2 if array.dtype == np.float32 else 1):
+            raise ServingError(f"input {name!r} must have rank {rank}, got the shape {array.shape}")
     lengths = {name: len(array) for name, array in inputs.items() if len(array) != 1}
     if len(set(lengths.values())) > 1:
         raise ServingError(f"every input must have length 1 or N, got {lengths}")

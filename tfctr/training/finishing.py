@@ -70,7 +70,9 @@ def finish(
     lineage.chance, lineage.learned_held_out = log.chance, log.learns_latest or log.is_small
     calibrations = Calibrations(served, halves, positions)
     baseline = Baseline(census.missing, unseen)
-    record = Record(recipe, {}, log.inputs, calibrations, baseline, lineage, log.valid, seen)
+    record = Record(
+        recipe, {}, log.inputs, calibrations, baseline, lineage, log.valid, seen, log.sides
+    )
     # Saving and exporting mirrored variables would need every worker to take part.
     is_mirrored = trainer.cluster.replicas > 1
     model = copy_model(last.model, features.layout, recipe) if is_mirrored else last.model

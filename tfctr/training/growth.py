@@ -160,7 +160,7 @@ def _sizes_in(
 @float32_policy()
 def _rebuilt(description: Description, model: keras.Model, layout: Layout) -> keras.Model:
     """The described model for this layout, with the other's weights."""
-    twin = keras.saving.deserialize_keras_object(_resized(description, layout.table_rows))
+    twin = keras.saving.deserialize_keras_object(_resized(description, layout))
     if len(twin.weights) != len(model.weights):
         ids, values = tf.zeros([1, layout.slots], tf.int32), tf.zeros([1, layout.value_count])
         twin({"ids": ids, "values": values})
@@ -174,11 +174,14 @@ def _fill(variables: list[keras.Variable], sources: list[keras.Variable]) -> Non
         new.assign(np.pad(old.numpy(), padding) if padding else old.numpy())
 
 
-def _resized(description: Any, table_rows: int) -> Any:
+def _resized(description: Any, layout: Layout) -> Any:
     if isinstance(description, list):
-        return [_resized(item, table_rows) for item in description]
+        return [_resized(item, layout) for item in description]
     if not isinstance(description, dict):
         return description
     if description.keys() == _LAYOUT_KEYS:
-        return description | {"table_rows": table_rows}
-    return {key: _resized(value, table_rows) for key, value in description.items()}
+        return description | {
+            "table_rows": layout.table_rows,
+            "scaled_widths": layout.scaled_widths,
+        }
+    return {key: _resized(value, layout) for key, value in description.items()}

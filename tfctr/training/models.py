@@ -100,9 +100,14 @@ def count_rows(model: keras.Model, blocks: Iterable[Rows]) -> None:
     layout = tables[0].layout
     counts = np.zeros(layout.table_rows, np.float32)
     for rows in blocks:
-        scaled, single = np.split(rows.ids, [layout.scaled_slots], axis=1)
-        ids = np.append(scaled[rows.values[:, : layout.scaled_slots] != 0], single)
-        np.add.at(counts, ids, np.float32(1))
+        split, scales = layout.history_slots, rows.values[:, : layout.scaled_slots]
+        steps, scaled, single = np.split(rows.ids, [split, layout.scaled_slots], axis=1)
+        np.add.at(counts, np.append(scaled[scales[:, split:] != 0], single), np.float32(1))
+        # A history's tokens share one occurrence.
+        shares = scales[:, :split]
+        np.add.at(counts, steps[shares != 0], shares[shares != 0])
+        for first, size in layout.vectors:
+            counts[first : first + size] += len(rows)
     for table in tables:
         table.count(counts)
 

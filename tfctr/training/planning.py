@@ -9,6 +9,7 @@ from tfctr.dataset.blocks import Block
 from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.split import DAY
 from tfctr.features import fitting
+from tfctr.features.field import Draft
 from tfctr.features.fitted import Features
 from tfctr.recipe import Recipe, recipe_for
 from tfctr.training.pair_selection import useful_pairs
@@ -25,7 +26,7 @@ def plan(log: ClickLog) -> Recipe:
     recipe = recipe_for(config, log.train_rows, choices)
     fields = 1
     if config.search and config.model != "custom":
-        draft = fitting.draft_features(log.inputs, log.sample, recipe)
+        draft = fitting.draft_features(log, recipe)
         pairs = _pairs(log, draft) if config.rates is None else []
         choices["rates"] = [*choices.get("rates", []), *pairs]
         fields = max(len(draft.layout.fields) + len(pairs), 1)
@@ -38,7 +39,8 @@ def _for_its_time(log: ClickLog) -> dict[str, Any]:
         # Where the same days validate, what was special about each can be learned.
         days = np.unique(sample.numbers(clock.name) // DAY) if clock else np.zeros(0)
         return {"day_field": True} if len(days) > 2 else {}
-    sizes = {c.name: len(sample.values[c.name]) for c in log.columns if c.kind == "categorical"}
+    ids = Draft(log.inputs, sample, recipe_for(log.config, log.train_rows)).id_columns
+    sizes = {column.name: len(sample.values[column.name]) for column in ids}
     varied = sorted((n for n in sizes if sizes[n] >= _MANY_IDS), key=lambda n: (-sizes[n], n))
 
     def follows_from(name: str, other: str) -> bool:

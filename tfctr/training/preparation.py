@@ -67,7 +67,8 @@ class Preparation:
         if seen and log.timeline:
             self._train_on_unseen(seen)
         log, latest = self.log, [self.log.valid] * log.learns_latest
-        self._known = known or fitting.draft_features(log.inputs, log.sample, recipe)
+        known = known or fitting.draft_features(log, recipe)
+        self._known = dataclasses.replace(known, columns=log.columns, sides=log.sides)
         blocks = itertools.chain(self._blocks("counting ids"), latest)
         rows = log.train_rows + sum(map(len, latest))
         self.census = take_census(blocks, rows, self._known, log.config)

@@ -32,6 +32,9 @@ _CALL_ROWS = 65_536
 _CALLS_PER_EPOCH = 8
 # The last share of the steps, over which the learning rate falls to 0.
 _COOLED = 0.3
+# A warm start is good already, so each epoch must gain more than few validation clicks show by
+# luck: this share of the cost, over the root of their number.
+_EPOCH_TOLL = 0.04
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,6 +162,8 @@ class _Loop:
         if restored:
             trainer.progress.say(f"{name}: resuming from the checkpoint at epoch {self._epoch:.2f}")
         self._clock = time.monotonic()
+        clicks = rows.valid.labels.click_count
+        self._toll = _EPOCH_TOLL / math.sqrt(max(clicks, 1)) if least_epochs else 0.0
 
     @property
     def _epoch(self) -> float:
@@ -230,6 +235,7 @@ class _Loop:
             verdict = judge(logits, stepper.position_logits, valid.labels, recipe)
         log_loss, auc = self._trainer.cluster.as_on_chief(np.array(verdict)).tolist()
         cost = -auc if recipe.monitor == "auc" else log_loss
+        cost += abs(cost) * self._toll * self._epoch
         at.stopping.judge(len(at.history), at.steps, cost, values)
         optimizer, now = self._model.optimizer, time.monotonic()
         entry: dict[str, Any] = {

@@ -38,6 +38,9 @@ def columns_text(log: ClickLog) -> str:
 def summary_text(results: Results) -> str:
     blend = f", as a blend of {len(results['members'])}" if results["members"] else ""
     lines = [f"{results['model']} on {results['train_rows']:,} rows{blend}", *results["notes"]]
+    lines += [
+        f"{own!r} is a history of {ids!r}." for own, ids in results.get("histories", {}).items()
+    ]
     lines += [f"Left out {name!r}: {reason}." for name, reason in results["left_out"].items()]
     if len(results["phases"]) > 1:
         lines += ["", _aligned(tables.phases_table(results))]

@@ -1,0 +1,44 @@
+"""Free text: the sum of its words' rows, over the root of their number."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Self
+
+import tensorflow as tf
+
+from tfctr.columns.words import UNSPACED
+from tfctr.features.field import Draft
+from tfctr.features.lists import TokenField
+from tfctr.features.tokens import Tokens, neighbours, split_lists
+from tfctr.io.numbers import matches
+from tfctr.schema import Column
+
+if TYPE_CHECKING:
+    from tfctr.features.fitted import Features
+
+_SHARE_UNSPACED = 0.05
+
+
+class WordsField(TokenField, frozen=True, kw_only=True, tag="words"):
+    """With `pairs`, of neighbouring characters: most words of an unspaced script take two."""
+
+    pairs: bool = False
+
+    @classmethod
+    def fit(cls, draft: Draft) -> Iterator[Self]:
+        for column in draft.columns_of("words"):
+            is_unspaced = matches(draft.sample.values[column.name], UNSPACED).mean()
+            for pairs in [False, True][: 1 + (is_unspaced > _SHARE_UNSPACED)]:
+                field = cls.of(column, draft).but(width=draft.recipe.max_tokens, pairs=pairs)
+                if pairs or column in draft.id_columns:
+                    name = draft.unused_name(f"{column.name}.{'pairs' if pairs else 'words'}")
+                    field = field.but(name=name, vocabulary=field.vocabulary and name)
+                yield field
+
+    def _split(self, values: tf.Tensor, column: Column) -> Tokens:
+        words = split_lists(values, column, self.width + self.pairs)
+        text, places, used = neighbours(words) if self.pairs else words
+        places, used = places[:, : self.width], used[:, : self.width]
+        return Tokens(text, places, used * tf.math.rsqrt(tf.reduce_sum(used, 1, keepdims=True)))
+
+    def describe(self, features: "Features") -> str:
+        return super().describe(features).replace("ids", "pairs" if self.pairs else "words")
