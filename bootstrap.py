@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "demo": (".", ["tfctr-train", "--demo", "--out", "models/demo"]),
-    "test": (".[test]", ["pytest", "-n", "2", "--dist", "loadfile"]),
+    "test": (".[test]", ["pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]),
 }
 
 

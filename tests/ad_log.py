@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-ADS = 120
+ADS = 40
 _WORLD = np.random.default_rng(5)
 TOPICS, LOOKS = np.arange(ADS) % 4, _WORLD.normal(size=(ADS, 6)).astype(np.float32)
 PRICES = _WORLD.lognormal(size=ADS).round(2)
 
 
 def ad_table():
-    """It lacks the last ten ads."""
+    """It lacks the last three ads."""
     return pd.DataFrame(
         {
             "ad_id": [f"secret-ad-{n}" for n in range(ADS)],
@@ -19,7 +19,7 @@ def ad_table():
             "price": PRICES,
             "look": list(LOOKS),
         }
-    )[:-10]
+    )[:-3]
 
 
 def ad_log(rows, seed=0, longest=8):

@@ -13,6 +13,12 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # Workers already fill the cores, and threads that wait for each other only slow them down.
+    if config.getoption("numprocesses", None):
+        os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("TFCTR_DATA"):

@@ -53,7 +53,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     join: Names = ()
     format: str | None = None
     encoding: str = "utf-8"
-    label: str = "label"
+    label: str | Annotated[Names, msgspec.Meta(min_length=1, max_length=16)] = "label"
+    impressions: str | None = None
     time: str | None = None
     refresh_every: Span = "1d"
     weight: str | None = None
@@ -133,7 +134,22 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
                 rule = "write it like 30m, 1h or 1d" if name == "refresh_every" else rule
                 raise InputError(f"Setting {name} can't be {value!r}: {rule}.") from None
             config = msgspec.structs.replace(config, **{name: getattr(checked, name)})
-        return config
+        is_one = len(config.labels) == 1
+        return msgspec.structs.replace(config, label=config.labels[0]) if is_one else config
+
+    @property
+    def labels(self) -> Names:
+        return (self.label,) if isinstance(self.label, str) else self.label
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """Those that say what came of a row, and how much it counts."""
+        return [*self.labels, *filter(None, [self.impressions, self.weight])]
+
+    @property
+    def kept_negatives(self) -> float:
+        """The share of all non-clicks that training sees."""
+        return self.negative_rate * self.presampled_negatives
 
     @property
     def refresh_seconds(self) -> float:

@@ -187,6 +187,11 @@ def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
                 f"A warm start keeps the model's {name}, {getattr(stored, name)!r}, so it can't "
                 f"be {getattr(config, name)!r}. Leave that setting out, or train afresh."
             )
+    if [*map(str.casefold, config.labels[1:])] != [*map(str.casefold, stored.labels[1:])]:
+        raise InputError(
+            f"A warm start keeps the model's labels, {', '.join(map(repr, stored.labels))}. "
+            "Leave --label out, or train afresh."
+        )
     if config.max_tokens < stored.max_tokens:
         raise InputError(
             f"A warm start may raise the model's max_tokens, {stored.max_tokens}, but not lower "

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
@@ -21,6 +23,7 @@ class Layout:
         candidates: The very first fields are histories. For each, the field whose rows it reads.
         vectors: The last fields have no slots, but a number for each row of a block. For each,
             that block's first row and size.
+        heads: How many labels there are. A model gives a logit for each.
     """
 
     fields: tuple[str, ...]
@@ -29,15 +32,14 @@ class Layout:
     dense: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
     vectors: tuple[tuple[int, int], ...] = ()
+    heads: int = 1
 
     @classmethod
     def of(cls, layout: "Layout | Mapping[str, Any]") -> "Layout":
         """Accepts a layout, or the dictionary that a Keras config holds."""
         if isinstance(layout, Layout):
             return layout
-        lists = (tuple(layout.get(name, ())) for name in ("scaled_widths", "dense", "candidates"))
-        vectors = tuple(map(tuple, layout.get("vectors", ())))
-        return cls(tuple(layout["fields"]), layout["table_rows"], *lists, vectors=vectors)  # type: ignore[misc]
+        return msgspec.convert(layout, cls)
 
     @property
     def plain(self) -> "Layout":

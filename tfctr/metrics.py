@@ -1,4 +1,6 @@
-"""Exact metrics of predicted click rates. Labels are 0 or 1; weights default to 1.
+"""Exact metrics of predicted click rates. Weights default to 1.
+
+A label is 0 or 1, or the share of its weight that was clicked.
 
 Each argument is one column, matched by position: a list, or from NumPy, pandas, Polars or Arrow.
 """
@@ -44,7 +46,7 @@ def grouped_auc(
     new_group = np.arange(len(order)) == 0 if codes is None else _changes(codes[order])
     ties = np.flatnonzero(new_group | _changes(scores[order]))
     clicks = np.add.reduceat((weight * clicked)[order], ties)
-    misses = np.add.reduceat((weight * ~clicked)[order], ties)
+    misses = np.add.reduceat((weight * (1 - clicked))[order], ties)
 
     starts = np.flatnonzero(new_group[ties])
     group_clicks, group_misses = np.add.reduceat(clicks, starts), np.add.reduceat(misses, starts)
@@ -62,7 +64,7 @@ def row_losses(labels: ArrayLike, scores: ArrayLike) -> np.ndarray:
     """Each row's cross-entropy."""
     clicked, scores, _ = _prepare(labels, scores, None)
     probability = _clip(scores)
-    return -np.log(np.where(clicked, probability, 1 - probability))
+    return -(clicked * np.log(probability) + (1 - clicked) * np.log1p(-probability))
 
 
 def log_loss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -86,7 +88,7 @@ def summarize(
     entropy = log_loss([1, 0], [observed, observed], [observed, 1 - observed])
     summary = {
         "rows": len(clicked),
-        "clicks": int(clicked.sum()),
+        "clicks": round(float(clicked.sum(dtype=np.float64))),
         "auc": auc(clicked, scores, weight),
         "log_loss": loss,
         "normalized_entropy": loss / entropy if 0 < observed < 1 else float("nan"),
@@ -100,15 +102,16 @@ def summarize(
 def _prepare(
     labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Whether each row was clicked, its score and its weight."""
+    """The share of each row that was clicked, its score and its weight."""
     labels = _column(_numbers(labels, "labels"), "labels")
     if (missing := np.isnan(labels)).any():
         raise InputError(f"labels has no value at position {missing.argmax()}. Drop such rows.")
     scores = _column(_numbers(scores, "scores"), "scores", len(labels))
+    labels = np.clip(labels, 0, 1, dtype=np.float64)
     if weights is None:
-        return labels > 0, scores, np.ones(len(labels))
+        return labels, scores, np.ones(len(labels))
     weights = _column(_numbers(weights, "weights"), "weights", len(labels))
-    return labels > 0, scores, weights.astype(np.float64, copy=False)
+    return labels, scores, weights.astype(np.float64, copy=False)
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:

@@ -43,7 +43,7 @@ def read_results(path: Path) -> Document:
     results = msgspec.json.decode(path.read_bytes())
     for column in results["columns"]:
         column["fields"] = column.pop("encoding", column.get("fields"))
-    return {"members": []} | results
+    return {"members": [], "labels": {}, "histories": {}} | results
 
 
 def read_held_out(path: Path) -> Block:
@@ -73,7 +73,7 @@ def _fields_1(document: Document, folder: Path) -> Document:
         field["kind"] = "time" if "part" in field else kind
         field["knots"] = field.get("edges")
         field["vocabulary"] = field["name"] * (field["name"] in document["vocabularies"])
-    return document | {"clock": "", "borrowed": []} | _rates_1(document, folder)
+    return document | {"clock": "", "borrowed": [], "heads": [{}]} | _rates_1(document, folder)
 
 
 def _rates_1(document: Document, folder: Path) -> Document:

@@ -71,6 +71,7 @@ def recipe_for(
     choices: Mapping[str, Any] = {},
     fields: int = 1,
     click_rate: float = 0.5,
+    row_size: float = 1.0,
 ) -> Recipe:
     """The settings for such a log: the user's, then the choices, then the recipe's own."""
     given = config.to_dict()
@@ -80,6 +81,9 @@ def recipe_for(
         # A penalty that the user gave stands in place of the learned one.
         if config.shrinkage or not given.keys() & {"l2", "fm_l2", "shrinkage"}:
             settings |= _full(config, rows, fields, settings["l2"])
+    # The loss is a mean over impressions, against which a prior weighs the less the more there are.
+    for own in settings, *settings.get("members", ()):
+        own |= {k: _rounded(own[k] / row_size) for k in ("l2", "fm_l2", "shrinkage") if own.get(k)}
     return msgspec.convert(settings | dict(choices) | given | {"search": False}, Recipe)
 
 

@@ -1,9 +1,11 @@
 """What a run keeps beside its weights. None of it needs TensorFlow."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tfctr.calibration import Calibration
 from tfctr.dataset.blocks import Block
@@ -13,6 +15,7 @@ from tfctr.dataset.seen import SeenRows
 from tfctr.dataset.sides import SideTable
 from tfctr.io import Log
 from tfctr.recipe import Recipe
+from tfctr.schema import Head
 
 
 class Calibrations(msgspec.Struct):
@@ -22,11 +25,24 @@ class Calibrations(msgspec.Struct):
         halves: For each half of the validation rows, one fitted on the other half, so that the
             gate can score those rows fairly.
         position_biases: The logit that each slot adds in training.
+        further: Those of each label after the first.
     """
 
     served: Calibration
     halves: tuple[Calibration, Calibration]
     position_biases: dict[str, float]
+    further: dict[str, "Calibrations"] = {}
+
+    def of(self, head: Head) -> "Calibrations":
+        return self.further[head.name] if head.number else self
+
+    def outputs(
+        self, logits: np.ndarray, heads: Sequence[Head], half: int | None = None
+    ) -> np.ndarray:
+        """Each label's probability, as it is served or by one of the `halves`: (rows, heads)."""
+        lines = (own.served if half is None else own.halves[half] for own in map(self.of, heads))
+        scores = np.stack([line(own) for line, own in zip(lines, logits.T, strict=True)], axis=1)
+        return np.where([head.after_click for head in heads], scores * scores[:, :1], scores)
 
 
 class Baseline(msgspec.Struct):
@@ -91,6 +107,10 @@ class Record:
     def history(self) -> History:
         """What this run knows, its own day included."""
         return self.lineage.history.after(self.lineage.day)
+
+    def results_of(self, head: Head) -> dict[str, Any]:
+        """The part of `metrics` that is about this label."""
+        return self.metrics["labels"][head.name] if head.number else self.metrics
 
     def open(self, data: Any, format: str | None, encoding: str) -> Log:
         """Opens rows for this run to score."""

@@ -69,26 +69,35 @@ class Run:
 
     def predict(
         self, data: Any, *, format: str | None = None, encoding: str = "utf-8"
-    ) -> np.ndarray:
-        """Each row's click probability, as float32 in the rows' order."""
+    ) -> np.ndarray | pd.DataFrame:
+        """Each row's click probability, as float32 in the rows' order.
+
+        With several labels, a table with a column for each: `ctr`, and then their names.
+        """
         record = self.trained.record
         log = record.open(data, format, encoding)
         scored = self.trained.score_batches(log.batches(record.inputs.names_in(log)))
-        return np.concatenate([np.zeros(0, np.float32), *(own for *_, own in scored)])
+        names = [head.name for head in record.inputs.heads]
+        outputs = np.vstack([np.zeros((0, len(names)), np.float32), *(own for *_, own in scored)])
+        return pd.DataFrame(outputs, columns=names) if len(names) > 1 else outputs[:, 0]
 
     def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
         """Metrics of labelled rows, each column's `drift`, and `slices` by the column `by`.
 
-        `format` and `encoding` describe the files. `label`, `weight`, `group` and
-        `presampled_negatives` are as in training unless given; the rows may lack training's
-        weight and group columns.
+        `format` and `encoding` describe the files. `label`, `impressions`, `weight`, `group` and
+        `presampled_negatives` are as in training unless given. The rows need only the first label.
+        `labels` has the metrics of each further one that they hold.
         """
         config = self.config.updated(format=None, encoding="utf-8").updated(**settings)
         log = open_labelled(data, config, self.trained.record.inputs.own_names)
         inputs = self.trained.record.inputs.names_in(log)
-        for role in {"weight", "group"} - settings.keys():
+        for role in {"impressions", "weight", "group"} - settings.keys():
             config = config.updated(**{role: log.find(getattr(config, role) or "")})
-        names = filter(None, [*inputs, config.label, config.weight, config.group, by])
+        config = config.updated(label=[*config.labels, *self.config.labels[len(config.labels) :]])
+        absent = {name for name in config.labels[1:] if not log.find(name)}
+        names = (
+            n for n in (*inputs, *config.outcome_columns, config.group, by) if n and n not in absent
+        )
         result = evaluate(self.trained, log.batches(list(dict.fromkeys(names))), config, by)
         return result | {"weight": config.weight}
 

@@ -77,6 +77,24 @@ class Column:
         return "" if self.dtype == "string" else [math.nan] * self.width or math.nan
 
 
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """One label, and the model's logit for it.
+
+    Attributes:
+        name: Its output: `ctr` for the first, and otherwise its column's name.
+        number: Its place among the labels.
+        after_click: It happens only with a click, and its logit is of that given the click.
+    """
+
+    name: str = OUTPUT
+    number: int = 0
+    after_click: bool = False
+
+
+CLICK = Head()
+
+
 def input_names(columns: Sequence[Column]) -> list[str]:
     """Names each column's serving input: its own name wherever TensorFlow accepts that."""
     # TensorFlow tells inputs apart without regard to case.

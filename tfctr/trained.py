@@ -10,12 +10,14 @@ import tensorflow as tf
 
 from tfctr.config import Config
 from tfctr.dataset.blocks import Block, read_labels
-from tfctr.dataset.rows import NO_LABELS, Rows
+from tfctr.dataset.labels import NO_LABELS
+from tfctr.dataset.rows import Rows
 from tfctr.dataset.sides import block_of
 from tfctr.features.fitted import Features
 from tfctr.io.cells import Batch
 from tfctr.io.prefetch import prefetched
 from tfctr.record import Record
+from tfctr.schema import Head
 
 Scorer = Callable[[Rows], np.ndarray]
 
@@ -24,7 +26,7 @@ _SCORING_ROWS = 4096
 
 
 def scorer_of(model: keras.Model, **arguments: bool) -> Scorer:
-    """A function from encoded rows to logits, flattened."""
+    """A function from encoded rows to logits: (rows, heads)."""
 
     @tf.function(reduce_retracing=True, autograph=False)
     def forward(ids: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -35,7 +37,8 @@ def scorer_of(model: keras.Model, **arguments: bool) -> Scorer:
         specs = (tf.TensorSpec([None, array.shape[1]], array.dtype) for array in (ids, values))
         call = forward.get_concrete_function(*specs)
         parts = [slice(start, start + _SCORING_ROWS) for start in range(0, len(ids), _SCORING_ROWS)]
-        return np.concatenate([call(tf.constant(ids[p]), tf.constant(values[p])) for p in parts])
+        flat = np.concatenate([call(tf.constant(ids[p]), tf.constant(values[p])) for p in parts])
+        return flat.reshape(len(ids), -1)
 
     return logits
 
@@ -48,7 +51,8 @@ class Evidence:
         overview: A weighted sample of its log.
         sources: The digests of each of that log's sources.
         test, test_digests: Rows that it was neither trained nor calibrated on, and their sources.
-        scores: Of the held-out rows, before they were learned and as if they had not calibrated.
+        scores: The held-out rows' outputs, before they were learned and as if they had not
+            calibrated.
         is_small: None were held out. Those scores are the earlier version's of the training rows.
     """
 
@@ -73,17 +77,22 @@ class TrainedModel:
     def logits(self) -> Scorer:
         return scorer_of(self.model)
 
-    def score_encoded(self, rows: Rows) -> np.ndarray:
-        return self.record.calibrations.served(self.logits(rows))
+    def outputs(self, rows: Rows) -> np.ndarray:
+        """Each label's probability: (rows, heads)."""
+        return self.record.calibrations.outputs(self.logits(rows), self.features.heads)
 
     def score(self, block: Block) -> np.ndarray:
-        """Each row's click probability."""
-        return self.score_encoded(self.features.encode(block))
+        """`outputs`, of raw rows."""
+        return self.outputs(self.features.encode(block))
+
+    def given(self, rows: Rows, head: Head) -> np.ndarray:
+        """One label's probability, as `Labels.given` has the label."""
+        return self.record.calibrations.of(head).served(self.logits(rows)[:, head.number])
 
     def score_batches(
         self, batches: Iterable[Batch], labelled_by: Config | None = None
     ) -> Iterator[tuple[Batch, Block, Rows, np.ndarray]]:
-        """Streams each batch in every form, with its scores, and its labels if settings name them.
+        """Streams each batch in every form, with its outputs, and its labels if settings name them.
 
         Reading and encoding each run a batch ahead.
         """
@@ -94,4 +103,4 @@ class TrainedModel:
             return batch, block, self.features.encode(block)
 
         for batch, block, rows in prefetched(map(encoded, prefetched(batches))):
-            yield batch, block, rows, self.score_encoded(rows)
+            yield batch, block, rows, self.outputs(rows)

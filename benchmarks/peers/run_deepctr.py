@@ -11,7 +11,7 @@ from benchmarks.peers import common
 # Its import starts a thread that asks PyPI for newer releases.
 with mock.patch("threading.Thread.start"):
     from deepctr.feature_column import DenseFeat, SparseFeat, VarLenSparseFeat
-    from deepctr.models import DIN, DeepFM
+    from deepctr.models import DIN, MMOE, DeepFM
 
 
 def build(job, sizes, numbers=(), **hashing):
@@ -50,6 +50,30 @@ def history_steps(job):
     )
     model.compile(tf.keras.optimizers.legacy.Adam(), "binary_crossentropy")
     return rate_of(model, inputs, frame["label"].to_numpy(), job)
+
+
+def several_labels(job):
+    """MMoE with its defaults, stopped early on the latest tenth. It is told the numbers."""
+    from sklearn.metrics import roc_auc_score
+
+    frames = [common.read_table(path).sort_values("time") for path in (job.train, job.test)]
+    frames = [own.assign(hour=own["time"].dt.hour, day=own["time"].dt.weekday) for own in frames]
+    job.ids = [
+        name for name in frames[0] if name not in (*job.labels, *job.ignore, "time", "history")
+    ]
+    job.numbers = [name for name in job.ids if name.endswith(("_num", "_days", "_duration"))]
+    job.ids = [name for name in job.ids if name not in job.numbers]
+    train, test = (own.astype(dict.fromkeys(job.ids, "category")) for own in frames)
+    prepare = common.Preparation(job, train[: len(train) * 9 // 10])
+    columns = [SparseFeat(name, size) for name, size in prepare.sizes.items()]
+    columns += [DenseFeat(name) for name in job.numbers]
+    model = MMOE(columns, task_types=["binary"] * len(job.labels), task_names=job.labels)
+    model.compile(tf.keras.optimizers.legacy.Adam(), "binary_crossentropy")
+    stopping = tf.keras.callbacks.EarlyStopping(patience=1, restore_best_weights=True)
+    labels = [train[name].to_numpy("float32") for name in job.labels]
+    model.fit(prepare(train), labels, 1024, 10, 0, [stopping], validation_split=0.1)
+    scores = zip(job.labels, model.predict(prepare(test), 4096, verbose=0), strict=True)
+    return {name: roc_auc_score(test[name].to_numpy(int), own) for name, own in scores}
 
 
 def rate_of(model, ids, labels, job):
@@ -91,5 +115,10 @@ def export(job):
 
 if __name__ == "__main__":
     common.main(
-        steps=steps, history_steps=history_steps, script=script, predict=predict, export=export
+        steps=steps,
+        history_steps=history_steps,
+        several_labels=several_labels,
+        script=script,
+        predict=predict,
+        export=export,
     )

@@ -13,7 +13,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfctr
 from benchmarks.cpp_runtime import CppSession
 from benchmarks.peers import common
-from tfctr.dataset.rows import Labels, Rows
+from tfctr.dataset.labels import Labels
+from tfctr.dataset.rows import Rows
 from tfctr.features.encoder import without_autotuning
 from tfctr.layout import Layout
 from tfctr.release.storage import load_record

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.io.reading import batch_of
-from tfctr.columns.values import MISFIT, labels, sample_weights, serving_values
+from tfctr.columns.outcomes import amounts, binary_labels
+from tfctr.columns.values import MISFIT, serving_values
 from tfctr.errors import InputError
 from tfctr.io import open_log
 from tfctr.schema import Column
@@ -144,7 +145,7 @@ def test_bad_times_are_named(cell, time_format):
 
 def test_label_spellings():
     cells = ["1", "+1", "1.0", "TRUE", "Yes", "0", "-1", "0.0", "False", "NO"]
-    found = labels(batch_of(cells), "x")
+    found = binary_labels(batch_of(cells), "x")
     assert (found.tolist(), found.dtype) == ([1] * 5 + [0] * 5, np.float32)
 
 
@@ -152,19 +153,19 @@ def test_label_spellings():
 def test_other_labels_are_named(cell):
     found = f"holds '{cell}'" if cell else "is empty"
     with pytest.raises(InputError, match=f"row 2: column 'x' {found}, but a label must be"):
-        labels(batch_of(["1", cell, "7"]), "x")
+        binary_labels(batch_of(["1", cell, "7"]), "x")
 
 
 @pytest.mark.parametrize("cell", ["-1", "inf", "1e60", "", "heavy"])
 def test_weights_are_finite_and_not_negative(cell):
-    assert sample_weights(batch_of(["0", "2.5"]), "x").tolist() == [0, 2.5]
+    assert amounts(batch_of(["0", "2.5"]), "x", "a weight").tolist() == [0, 2.5]
     with pytest.raises(InputError, match=r"row 2: .* a weight must be"):
-        sample_weights(batch_of(["1", cell]), "x")
+        amounts(batch_of(["1", cell]), "x", "a weight")
 
 
 def test_values_that_belong_to_no_row_never_raise():
     batch = batch_of(["1", "junk:x"]).take(np.array([0]))
-    assert labels(batch, "x").tolist() == sample_weights(batch, "x").tolist() == [1]
+    assert binary_labels(batch, "x").tolist() == amounts(batch, "x", "a weight").tolist() == [1]
     for column in (NUMERIC, time_column("seconds"), Column("x", "weighted", "string", " ")):
         assert len(serving_values(batch, column)) == 2
 

@@ -16,9 +16,11 @@ from tests.helpers import quick_fit, simple_log
 from tfctr import FeatureEncoder, InputError, metrics
 from tfctr.config import Config
 from tfctr.dataset import rowstore
+from tfctr.dataset.aligned import joined
 from tfctr.dataset.clicklog import Sources, read_new_log
 from tfctr.dataset.counting import KeyCounter, most_frequent
-from tfctr.dataset.rows import Labels, Rows, joined
+from tfctr.dataset.labels import Labels
+from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.scratch import Scratch
 from tfctr.features import fitting

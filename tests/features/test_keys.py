@@ -81,3 +81,12 @@ def test_cutting_keeps_the_tokens_that_are_read(separator, data, width):
         if len(expected) > width:
             expected = expected[: width // 2] + expected[width // 2 - width :]
         assert [token.decode() for token in own if token] == expected
+
+
+@pytest.mark.parametrize("token_bytes", [1, 20, 90])
+def test_a_very_long_list_keeps_its_ends(token_bytes):
+    tokens = [f"{n}".rjust(token_bytes, "é") for n in range(900)]
+    column = Column("x", "multi", "string", "|", max_tokens=5)
+    text, places, _ = split_lists(tf.constant(["|".join(tokens), "a"]), column, 5)
+    found = [[token.decode() for token in own if token] for own in text.numpy()[places]]
+    assert found == [tokens[:2] + tokens[-3:], ["a"]]

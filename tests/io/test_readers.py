@@ -20,8 +20,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.io.reading import batch_of, read
+from tfctr.columns.outcomes import binary_labels
 from tfctr.columns.profile import Profile
-from tfctr.columns.values import labels, serving_values
+from tfctr.columns.values import serving_values
 from tfctr.errors import InputError
 from tfctr.io import open_log
 from tfctr.io.typed import LIST_MARK
@@ -83,7 +84,7 @@ def test_every_container_gives_the_same_served_values(tmp_path, container):
     log = open_log(CONTAINERS[container](tmp_path))
     (batch,) = log.batches(list(FRAME))
     batch = pickle.loads(pickle.dumps(batch))
-    assert labels(batch, "label").tolist() == [1, 0, 0, 1]
+    assert binary_labels(batch, "label").tolist() == [1, 0, 0, 1]
     for column, expected in SERVED.items():
         served = serving_values(batch, column).take(batch.cells[column.name].codes)
         np.testing.assert_array_equal(served.tolist(), expected, column.name)
@@ -355,5 +356,7 @@ def test_published_files(name, label, columns):
     assert len(log.columns) == columns
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
         rows = pd.read_csv(file)[label] if label else [line.split()[0] for line in file]
-    found = np.concatenate([labels(batch, label or "label") for batch in convert_everything(log)])
+    found = np.concatenate(
+        [binary_labels(batch, label or "label") for batch in convert_everything(log)]
+    )
     assert found.tolist() == [float(row) > 0 for row in rows]

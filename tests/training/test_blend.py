@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tfctr
 from tests.helpers import quick_fit, served, simple_log
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.labels import Labels
 from tfctr.features.cuts import click_rate_edges
 from tfctr.layout import Layout
 from tfctr.training.weights import EarlyStopping

@@ -169,14 +169,18 @@ def test_a_warm_start_widens_lists_and_takes_a_newer_table(run):
 @pytest.mark.parametrize("model", ["lr", "fm", "fnn", "pnn"])
 def test_other_models_read_them_too(model):
     log = ad_log(2500)
+    is_seen = np.where(log["label"], log.index % 2, log.index % 9 == 0)
     log["seen"] = [
-        [*own, ad][: len(own) + ((label and at % 2) or at % 9 == 0)]
-        for at, (ad, own, _, _, label) in enumerate(log.to_numpy())
+        [ad if seen else "other", "x"] for ad, seen in zip(log["ad_id"], is_seen, strict=True)
     ]
     other = tfctr.fit(
         log, model=model, search=False, epochs=3, batch_size=128, learning_rate=0.03, verbose=False
     )
-    assert other.metrics["importance"]["ad_id in seen"] > 0.002
+    assert (
+        other.evaluate(log.assign(seen=[["other", "x"]] * 2500))["auc"]
+        < other.evaluate(log)["auc"] - 0.03
+    )
+    assert "ad_id in seen" in other.encoder.layout.fields
     assert min(other.metrics["importance"][name] for name in ("query", "mood")) > 0.01
 
 
@@ -198,7 +202,7 @@ def test_a_long_list_keeps_both_ends_and_says_so():
         ),
         (ad_table().rename(columns={"ad_id": "ad"}), "shares no column with the log"),
         (ad_table().assign(query="x"), "shares the columns 'ad_id', 'query' with the log"),
-        (ad_table().assign(ad_id=range(110)), "no row has a 'ad_id' that its side table holds"),
+        (ad_table().assign(ad_id=range(ADS - 3)), "no row has a 'ad_id' that its side table holds"),
     ],
 )
 def test_a_table_that_cannot_be_joined_says_why(table, message):
@@ -218,7 +222,7 @@ def test_tables_chain_and_their_keys_need_not_be_learned(tmp_path):
     )
     encoder.save(tmp_path / "encoder")
     assert encoder.layout.fields == ("brand.price",)
-    ads = {"ad_id": [f"secret-ad-{n}" for n in (0, 9, 10, 115)]}
+    ads = {"ad_id": [f"secret-ad-{n}" for n in (0, 9, 10, ADS - 1)]}
     ids = tfctr.FeatureEncoder.load(tmp_path / "encoder").encode(ads)["ids"]
     assert ids.ravel().tolist() == [0, 0, 1, 9]
 

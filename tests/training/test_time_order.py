@@ -12,8 +12,8 @@ import tfctr
 from benchmarks.bad_days import World
 from tests.helpers import QUICK, quick_fit, served
 from tfctr.config import Config
+from tfctr.dataset.aligned import joined
 from tfctr.dataset.clicklog import Sources, read_new_log
-from tfctr.dataset.rows import joined
 from tfctr.evaluation.review import followed_level
 from tfctr.features.clicks import HALF_LIVES, FadingCounts
 from tfctr.metrics import sigmoid

@@ -25,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--by", metavar="COL", help="also show calibration for each value of this column")
     add("--json", action="store_true", help="print JSON, for monitoring")
     overrides = parser.add_argument_group("as in training, unless given").add_argument
-    overrides("--label", metavar="COL")
+    overrides("--label", action="append", metavar="COL")
+    overrides("--impressions", metavar="COL")
     overrides("--weight", metavar="COL")
     overrides("--group", metavar="COL")
     overrides("--presampled-negatives", type=float, metavar="R", help="1 for a log that has all")
@@ -41,7 +42,15 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     from tfctr.run import Run
 
     run = Run(load_run(path, with_optimizer=False))
-    names = ("format", "encoding", "label", "weight", "group", "presampled_negatives")
+    names = (
+        "format",
+        "encoding",
+        "label",
+        "impressions",
+        "weight",
+        "group",
+        "presampled_negatives",
+    )
     settings = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     result = {"version": run.metrics["version"]}
     result |= run.evaluate(arguments.data, arguments.by, **settings)

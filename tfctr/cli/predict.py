@@ -45,7 +45,7 @@ def _predict(arguments: argparse.Namespace) -> None:
     with importing_tensorflow():
         log = record.open(arguments.data, arguments.format, arguments.encoding)
         keep = list(dict.fromkeys(map(log.require, arguments.keep)))
-        writer = ScoreWriter(out, log.files)
+        writer = ScoreWriter(out, log.files, [head.name for head in record.inputs.heads])
         rest = log.batches(list(dict.fromkeys([*record.inputs.names_in(log), *keep])))
         batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
     trained = load_run(path, record, with_optimizer=False)

@@ -45,7 +45,8 @@ def train_parser() -> argparse.ArgumentParser:
 def _add_data(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("data")
     add = group.add_argument
-    add("--label", metavar="COL", help="the column of clicks (default: label)")
+    add("--label", action="append", metavar="COL", help="clicks (default: label); repeat for more")
+    add("--impressions", metavar="COL", help="labels are counts, or rates, out of this many")
     add("--valid", action="append", metavar="FILE", help="rows to choose on (default: a tenth)")
     add("--test", action="append", metavar="FILE", help="rows to report on, and for the gate")
     add("--join", action="append", metavar="FILE[:KEY]", help="a side table, such as of the ads")

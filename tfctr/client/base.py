@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import math
 import os
 import random
@@ -42,10 +43,11 @@ Answer = TypeVar("Answer")
 
 @dataclasses.dataclass(frozen=True)
 class _Version:
-    """A served version and the column behind each of its inputs."""
+    """A served version, the column behind each of its inputs, and its outputs."""
 
     target: Target
     inputs: dict[str, Column]
+    outputs: tuple[str, ...] = (OUTPUT,)
 
 
 class Client:
@@ -119,39 +121,52 @@ class Client:
         """The raw columns that the served version reads. One with a `key` need not be sent."""
         return list(self._learn().inputs.values())
 
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: Any) -> np.ndarray | pd.DataFrame:
         """Each row's click probability, as float32 and in order. Extra columns are ignored.
+
+        With several labels, a table with a column for each: `ctr`, and then their names.
 
         Args:
             rows: A DataFrame, a list of dicts, a dict of columns, or a dict that is one row.
         """
-        return self._score(rows, context={})
+        scores = self._score(rows, context={})
+        return pd.DataFrame(scores) if len(scores) > 1 else scores[OUTPUT]
 
     def rank(
-        self, context: Any, candidates: Any, bid: Any = None, top: int | None = None
+        self,
+        context: Any,
+        candidates: Any,
+        bid: Any = None,
+        top: int | None = None,
+        by: str = OUTPUT,
     ) -> pd.DataFrame:
-        """The candidates, best first, with a column `ctr`, and `score` if there are bids.
+        """The candidates, best first, with a column for each output, and `score` if there are bids.
 
         Args:
             context: One row with what all candidates share, such as the user's columns.
             candidates: A table with the other columns. Where both have one, this one counts.
-            bid: A column of `candidates`, or one number for each. `score` is ctr × bid.
+            bid: A column of `candidates`, or one number for each. `score` is `by` × bid.
             top: How many to return. Ties keep their order.
+            by: The output to rank by, such as `"purchase"`.
         """
         table = ranking.candidate_table(candidates)
         bids = None if bid is None else ranking.bids_of(table, bid)
         top = None if top is None else _count("top", top)
         shared = ranking.context_row(context, without=table.columns)
-        ctr = self._score(table, shared) if len(table) else np.empty(0, np.float32)
-        return ranking.best_first(table, ctr, bids, top)
+        if len(table):
+            scores = self._score(table, shared)
+        else:
+            names = self._known.outputs if self._known else (OUTPUT, by)
+            scores = dict.fromkeys(names, np.empty(0, np.float32))
+        return ranking.best_first(table, scores, by, bids, top)
 
-    def _score(self, rows: Any, context: Mapping[str, Any]) -> np.ndarray:
+    def _score(self, rows: Any, context: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Asks for the version whose inputs are known, so that a swap cannot change them unseen."""
         known = self._known
         if known is None or time.monotonic() > self._recheck_at:
             known = self._learn()
         try:
-            return self._score_with(known.target, known.inputs, rows, context)
+            return self._score_with(known, rows, context)
         except InputError:
             if self._learn().inputs == known.inputs:
                 raise
@@ -159,11 +174,13 @@ class Client:
             if error.code != "NOT_FOUND" or known.target == self._target:
                 raise
         # This time any version may answer: replicas behind one address swap at different moments.
-        return self._score_with(self._target, self._learn().inputs, rows, context)
+        newest = dataclasses.replace(self._learn(), target=self._target)
+        return self._score_with(newest, rows, context)
 
     def _score_with(
-        self, target: Target, inputs: dict[str, Column], rows: Any, context: Mapping[str, Any]
-    ) -> np.ndarray:
+        self, version: _Version, rows: Any, context: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        inputs = version.inputs
         signature, shared = SERVING_SIGNATURE, shared_feeds(context, inputs) if context else {}
         if joined := {name: column for name, column in inputs.items() if column.key}:
             given = names_in(rows)
@@ -176,14 +193,14 @@ class Client:
         if not varying:
             names = [column.name for column in inputs.values()]
             raise InputError(f"the candidates hold none of the model's columns, {names}")
-        scores = [np.empty(0, np.float32)]
+        scores = [np.empty((len(version.outputs), 0), np.float32)]
         for feeds in feed_blocks(rows, varying):
             length = max(map(len, feeds.values()))
-            scores += self._score_block(target, signature, feeds | shared, length)
-        return np.concatenate(scores)
+            scores += self._score_block(version, signature, feeds | shared, length)
+        return dict(zip(version.outputs, np.hstack(scores), strict=True))
 
     def _score_block(
-        self, target: Target, signature: str, feeds: Feeds, length: int
+        self, version: _Version, signature: str, feeds: Feeds, length: int
     ) -> list[np.ndarray]:
         """Sends requests of a size and shape that the server takes, learning from its refusals."""
         scores, start = [], 0
@@ -193,7 +210,9 @@ class Client:
             count, broadcast = min(self._max_rows, most, length - start), self._server_broadcasts
             part = feeds if length == 1 else _part(feeds, start, count, broadcast)
             try:
-                answer = self._request(self._connection.predict, target, signature, part, OUTPUT)
+                answer = self._request(
+                    self._connection.predict, version.target, signature, part, version.outputs
+                )
             except ServingError as error:
                 limit = re.search(rf"{TOO_MANY_ROWS} (\d+)", str(error))
                 if broadcast and UNEQUAL_LENGTHS in str(error):
@@ -203,9 +222,9 @@ class Client:
                 else:
                     raise
                 continue
-            scores.append(np.array(answer, np.float32).ravel())
-            if len(scores[-1]) != count:
-                raise ServingError(f"{count} rows got {len(scores[-1])} scores", "INTERNAL")
+            scores.append(np.array(answer, np.float32).reshape(len(answer), -1))
+            if (got := scores[-1].shape[1]) != count:
+                raise ServingError(f"{count} rows got {got} scores", "INTERNAL")
             start += count
         return scores
 
@@ -214,26 +233,24 @@ class Client:
         target = Target(self._target.model, metadata.version)
         known = self._known
         if known is None or known.target != target:
-            known = self._known = _Version(target, self._inputs(metadata))
+            known = self._known = self._described(target, metadata)
         self._recheck_at = time.monotonic() + RECHECK_SECONDS
         return known
 
-    def _inputs(self, metadata: Metadata) -> dict[str, Column]:
+    def _described(self, target: Target, metadata: Metadata) -> _Version:
         if COLUMNS_SIGNATURE in metadata.signatures:
-            (description,) = self._request(
-                self._connection.predict,
-                self._target,
-                COLUMNS_SIGNATURE,
-                {"request": [""]},
-                "columns",
+            wanted = ("columns", "outputs")[: 1 + ("outputs" in metadata.descriptions)]
+            (columns,), *outputs = self._request(
+                self._connection.predict, self._target, COLUMNS_SIGNATURE, {"request": [""]}, wanted
             )
-            return parse_inputs(description)
+            names = json.loads(outputs[0][0]) if outputs else [OUTPUT]
+            return _Version(target, parse_inputs(columns), tuple(names))
         dtypes = metadata.signatures.get(SERVING_SIGNATURE)
         if not dtypes:
             raise ServingError(
                 f"the model has no {SERVING_SIGNATURE} inputs", "FAILED_PRECONDITION"
             )
-        return {name: _undescribed_column(name, dtypes[name]) for name in sorted(dtypes)}
+        return _Version(target, {n: _undescribed_column(n, dtypes[n]) for n in sorted(dtypes)})
 
     def _request(self, call: Callable[..., Answer], *arguments: Any) -> Answer:
         deadline = time.monotonic() + self._timeout

@@ -45,10 +45,14 @@ class Target:
 
 @dataclasses.dataclass(frozen=True)
 class Metadata:
-    """A served version. `signatures` gives each input's DataType name, such as `"DT_STRING"`."""
+    """A served version. `signatures` gives each input's DataType name, such as `"DT_STRING"`.
+
+    `descriptions` are the outputs of the signature that describes a tfctr export.
+    """
 
     version: int
     signatures: dict[str, dict[str, str]]
+    descriptions: tuple[str, ...] = ()
 
 
 class Connection(Protocol):
@@ -59,8 +63,8 @@ class Connection(Protocol):
     def metadata(self, target: Target, timeout: float) -> Metadata: ...
 
     def predict(
-        self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
-    ) -> Sequence:
-        """The values of one output, as numbers or `str`."""
+        self, target: Target, signature: str, feeds: Feeds, outputs: tuple[str, ...], timeout: float
+    ) -> list[Sequence]:
+        """The values of these outputs, as numbers or `str`."""
 
     def close(self) -> None: ...

@@ -20,6 +20,7 @@ from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
 from tfctr.client.grpc_forks import using_grpc
 from tfctr.client.protocol import METADATA_FIELD, ServingError
 from tfctr.errors import InputError
+from tfctr.schema import COLUMNS_SIGNATURE
 
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -56,14 +57,15 @@ class _GrpcConnection(Connection):
             name: {key: DataType.Name(tensor.dtype) for key, tensor in definition.inputs.items()}
             for name, definition in definitions.signature_def.items()
         }
-        return Metadata(response.model_spec.version.value, signatures)
+        descriptions = tuple(definitions.signature_def[COLUMNS_SIGNATURE].outputs)
+        return Metadata(response.model_spec.version.value, signatures, descriptions)
 
     def predict(
-        self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
-    ) -> Sequence:
+        self, target: Target, signature: str, feeds: Feeds, outputs: tuple[str, ...], timeout: float
+    ) -> list[Sequence]:
         layout = tuple((name, *_type_and_shape(feed)) for name, feed in feeds.items())
         request = PredictRequest()
-        request.CopyFrom(_request_without_values(target, signature, output, layout))
+        request.CopyFrom(_request_without_values(target, signature, outputs, layout))
         tensors = request.inputs
         for name, dtype, _ in layout:
             if dtype == DT_STRING:
@@ -72,10 +74,8 @@ class _GrpcConnection(Connection):
                 tensors[name].tensor_content = feeds[name].tobytes()
             else:
                 tensors[name].double_val.extend(feeds[name])
-        tensor = self._call(self._stub.Predict, request, timeout).outputs[output]
-        if tensor.dtype == DT_STRING:
-            return _strings(tensor)
-        return tensor.float_val[:] or np.frombuffer(tensor.tensor_content, np.float32).tolist()
+        answers = self._call(self._stub.Predict, request, timeout).outputs
+        return [_values(answers[name]) for name in outputs]
 
     @using_grpc()
     def close(self) -> None:
@@ -99,11 +99,11 @@ class GrpcClient(Client):
 def _request_without_values(
     target: Target,
     signature: str,
-    output: str,
+    outputs: tuple[str, ...],
     layout: tuple[tuple[str, int, tuple[int, ...]], ...],
 ) -> PredictRequest:
     """Copying this is several times faster than setting each input's type and shape."""
-    request = PredictRequest(model_spec=_spec(target), output_filter=[output])
+    request = PredictRequest(model_spec=_spec(target), output_filter=outputs)
     request.model_spec.signature_name = signature
     for name, dtype, shape in layout:
         request.inputs[name].dtype = dtype
@@ -118,7 +118,9 @@ def _type_and_shape(feed: Any) -> tuple[int, tuple[int, ...]]:
     return DT_STRING if type(feed[0]) is str else DT_DOUBLE, (len(feed),)
 
 
-def _strings(tensor: Any) -> list[str]:
+def _values(tensor: Any) -> list:
+    if tensor.dtype != DT_STRING:
+        return tensor.float_val[:] or np.frombuffer(tensor.tensor_content, np.float32).tolist()
     if not tensor.tensor_content:
         return [value.decode() for value in tensor.string_val]
     parsed = tf.io.parse_tensor(tensor.SerializeToString(), tf.string)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from tfctr.errors import InputError
-from tfctr.schema import OUTPUT
 
 
 def candidate_table(candidates: Any) -> pd.DataFrame:
@@ -47,8 +46,15 @@ def bids_of(table: pd.DataFrame, bid: Any) -> np.ndarray:
 
 
 def best_first(
-    table: pd.DataFrame, ctr: np.ndarray, bids: np.ndarray | None, top: int | None
+    table: pd.DataFrame,
+    outputs: dict[str, np.ndarray],
+    by: str,
+    bids: np.ndarray | None,
+    top: int | None,
 ) -> pd.DataFrame:
-    added = {OUTPUT: ctr} if bids is None else {OUTPUT: ctr, "score": ctr * bids}
-    order = np.argsort(-added.get("score", ctr), kind="stable")[:top]
+    if by not in outputs:
+        raise InputError(f"by must be one of the model's outputs, {list(outputs)}, got {by!r}")
+    worth = outputs[by] if bids is None else outputs[by] * bids
+    added = outputs if bids is None else outputs | {"score": worth}
+    order = np.argsort(-worth, kind="stable")[:top]
     return table.take(order).assign(**{name: values[order] for name, values in added.items()})

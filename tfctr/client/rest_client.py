@@ -14,6 +14,7 @@ from tfctr.client.connection import Connection, Feeds, Metadata, Target, Tls
 from tfctr.client.json_numbers import exact_in_json, matrix_in_json
 from tfctr.client.protocol import HTTP_STATUS, METADATA_FIELD, ServingError
 from tfctr.errors import InputError
+from tfctr.schema import COLUMNS_SIGNATURE
 
 _CODE_OF_STATUS = {
     **{status: code for code, status in reversed(HTTP_STATUS.items())},
@@ -47,23 +48,26 @@ class _RestConnection(Connection):
 
     def metadata(self, target: Target, timeout: float) -> Metadata:
         answer = self._call("GET", target, "/metadata", None, "metadata", timeout)
+        definitions = answer["metadata"][METADATA_FIELD][METADATA_FIELD]
         signatures = {
             name: {key: tensor["dtype"] for key, tensor in definition.get("inputs", {}).items()}
-            for name, definition in answer["metadata"][METADATA_FIELD][METADATA_FIELD].items()
+            for name, definition in definitions.items()
         }
-        return Metadata(int(answer["model_spec"]["version"]), signatures)
+        descriptions = tuple(definitions.get(COLUMNS_SIGNATURE, {}).get("outputs", ()))
+        return Metadata(int(answer["model_spec"]["version"]), signatures, descriptions)
 
     def predict(
-        self, target: Target, signature: str, feeds: Feeds, output: str, timeout: float
-    ) -> Sequence:
+        self, target: Target, signature: str, feeds: Feeds, outputs: tuple[str, ...], timeout: float
+    ) -> list[Sequence]:
         inputs = {name: _for_json(feed) for name, feed in feeds.items()}
         body = rapidjson.dumps({"signature_name": signature, "inputs": inputs}).encode()
-        outputs = self._call("POST", target, ":predict", body, "outputs", timeout)["outputs"]
-        if not isinstance(outputs, dict):
-            return outputs
-        if output not in outputs:
-            raise ServingError(f"the model has no output {output!r}, only {sorted(outputs)}")
-        return outputs[output]
+        answers = self._call("POST", target, ":predict", body, "outputs", timeout)["outputs"]
+        # A single output comes without its name.
+        answers = answers if isinstance(answers, dict) else {outputs[0]: answers}
+        for name in outputs:
+            if name not in answers:
+                raise ServingError(f"the model has no output {name!r}, only {sorted(answers)}")
+        return [answers[name] for name in outputs]
 
     def close(self) -> None:
         self._pool.close()

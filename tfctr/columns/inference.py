@@ -9,7 +9,7 @@ from tfctr.config import Config
 from tfctr.errors import InputError
 from tfctr.io import Log
 from tfctr.io.part import fold
-from tfctr.schema import Column, Kind
+from tfctr.schema import OUTPUT, Column, Kind
 
 
 def spelled_as_in(log: Log, config: Config, joined: Sequence[str] = ()) -> Config:
@@ -19,10 +19,16 @@ def spelled_as_in(log: Log, config: Config, joined: Sequence[str] = ()) -> Confi
     def find(name: str) -> str:
         return log.find(name) or others.get(fold(name)) or log.require(name)
 
-    single = ("label", "time", "weight", "group", "position")
+    single = ("impressions", "time", "weight", "group", "position")
     settings: dict[str, object] = {
         name: log.require(own) for name in single if (own := getattr(config, name)) is not None
     }
+    settings["label"] = labels = list(map(log.require, config.labels))
+    if len({OUTPUT, *map(str.casefold, labels[1:])}) < len(labels) or labels[0] in labels[1:]:
+        raise InputError(
+            f"The labels {', '.join(map(repr, labels))} need names of their own, and only the "
+            f"first may be {OUTPUT!r}, which is its output. Name each once, or rename one."
+        )
     for name in ("categorical", "numeric", "text", "words", "vector", "ignore"):
         settings[name] = [find(column) for column in getattr(config, name)]
     for name in ("multi", "hash"):
@@ -34,7 +40,8 @@ def spelled_as_in(log: Log, config: Config, joined: Sequence[str] = ()) -> Confi
 def declared_kinds(config: Config) -> dict[str, Kind | None]:
     """The columns that the user declared as features; None where the kind is still open."""
     claims: list[tuple[str, Sequence[str], Kind | None]] = [
-        ("--label", [config.label], None),
+        ("--label", config.labels, None),
+        ("--impressions", [config.impressions] if config.impressions else [], None),
         ("--weight", [config.weight] if config.weight else [], None),
         ("--position", [config.position] if config.position else [], None),
         ("--ignore", config.ignore, None),
@@ -74,7 +81,7 @@ def _conflict(name: str, first: str, second: str) -> InputError:
 
 def candidate_names(log: Log, config: Config, keys: Collection[str]) -> list[str]:
     """A side table's key is read even if it is ignored."""
-    not_inputs = {config.label, config.weight, config.position, *set(config.ignore) - set(keys)}
+    not_inputs = {*config.outcome_columns, config.position, *set(config.ignore) - set(keys)}
     if not (names := [name for name in log.columns if name not in not_inputs]):
         raise InputError(f"{log.name}: there is no column to learn from besides the label.")
     return names

@@ -23,6 +23,10 @@ def is_named_as_history(name: str) -> bool:
     return any(map(_HISTORY_WORD.fullmatch, words_of(name)))
 
 
+def is_named_as_rate(name: str) -> bool:
+    return not {"ctr", "cvr", "rate", "ratio"}.isdisjoint(words_of(name))
+
+
 def is_named_as_user(name: str) -> bool:
     return any(map(_USER_WORD.fullmatch, words_of(name)))
 

@@ -1,6 +1,7 @@
 """What a column is good for, judged on a sample of the training rows."""
 
 import numpy as np
+import pandas as pd
 
 from tfctr import metrics
 from tfctr.columns.names import is_named_as_id
@@ -41,11 +42,14 @@ def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:
     return band_effect < _SIGNIFICANT and _is_jagged(counts)
 
 
-def may_be_either(column: Column, numbers: np.ndarray) -> bool:
+def may_be_either(column: Column, numbers: np.ndarray, are_counts: bool = False) -> bool:
     """Whether whole numbers that `holds_ids` has judged could as well be the other kind."""
     counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)[1]
     if len(counts) <= _FEW_VALUES or is_named_as_id(column.name):
         return False
+    # Rows of many impressions can tell each recurring value's own rate.
+    if are_counts and counts.mean() > _FEW_VALUES:
+        return True
     return column.kind == "categorical" or bool(_is_jagged(counts))
 
 
@@ -142,3 +146,13 @@ def gives_label_away(
     rows, clicks, misses = np.concatenate(suspects, axis=1)
     is_certain = misses <= _STRAY_SHARE * (1 - np.average(labels, weights=weights)) * clicks
     return auc > _GIVEAWAY_AUC or bool(any(is_certain & (rows * np.log(labels.mean()) < _NO_LUCK)))
+
+
+def follows_from_counts(numbers: np.ndarray, rates: np.ndarray) -> bool:
+    """Whether a column is the click rate again or, like a cost, is 0 just where the clicks are."""
+    numbers, has_clicks = np.nan_to_num(numbers), rates > 0
+    rarer = min(has_clicks.sum(), (~has_clicks).sum())
+    if rarer >= _FEW_VALUES and np.sum((numbers != 0) != has_clicks) <= _STRAY_SHARE * rarer:
+        return True
+    ranks = pd.DataFrame({"own": numbers, "rates": rates})[has_clicks]
+    return len(ranks) >= _FEW_VALUES and bool(ranks.corr("spearman").iloc[0, 1] > _GIVEAWAY_AUC)

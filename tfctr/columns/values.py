@@ -9,7 +9,7 @@ from tfctr.columns.lists import respelled, shortened
 from tfctr.columns.times import DATE_ORDERS, numbers_to_seconds, parse_dates, request_seconds
 from tfctr.errors import InputError
 from tfctr.io.brackets import ABRIDGED
-from tfctr.io.cells import Batch, quote
+from tfctr.io.cells import Batch
 from tfctr.io.numbers import DECIMAL, EXACT_LIMIT, is_missing, matches
 from tfctr.io.typed import LIST_MARK, to_text
 from tfctr.schema import Column
@@ -28,10 +28,6 @@ _ABRIDGED = (
     "from which NumPy has left most items out. Save the table as Parquet, or turn each array "
     "into a list first"
 )
-_LABEL_WORDS = {
-    r"y(es)?|t|pos(itive)?|click(ed)?": 1.0,
-    r"no?|f|neg(ative)?|(not?|non|un)[-_ ]?click(ed)?": 0.0,
-}
 _WEIGHTED_TOKEN = rf"[^\s:]+(:{DECIMAL})?"
 _WEIGHTED_LIST = rf"^[\s{LIST_MARK}]*({_WEIGHTED_TOKEN}([\s{LIST_MARK}]+|$))*$"
 
@@ -57,47 +53,9 @@ def serving_values(
     if column.kind == "categorical":
         misfit = numbers.unreadable | numbers.damaged | (abs(numbers.values) >= EXACT_LIMIT)
         return np.where(misfit, MISFIT, numbers.values)
-    _refuse(batch, column.name, numbers.ambiguous, AMBIGUOUS_NUMBER)
-    _refuse(batch, column.name, numbers.unreadable, NOT_A_NUMBER)
+    refuse(batch, column.name, numbers.ambiguous, AMBIGUOUS_NUMBER)
+    refuse(batch, column.name, numbers.unreadable, NOT_A_NUMBER)
     return numbers.values
-
-
-def labels(batch: Batch, name: str) -> np.ndarray:
-    """Each row's label as float32 0 or 1."""
-    cells = batch.cells[name]
-    values = cells.numbers.values.copy()
-    for word, label in _LABEL_WORDS.items() if cells.is_text else ():
-        values[matches(cells.values, f"(?i)^({word})$")] = label
-    if not (is_label := np.isin(values, (-1, 0, 1))).all():
-        _refuse_two_words(batch, name, ~is_label)
-    rule = (
-        "but a label must be 0/1, -1/1, true/false or yes/no. "
-        "Correct or remove the row, or name another column with --label"
-    )
-    _refuse(batch, name, ~is_label, rule)
-    return (values == 1).astype(np.float32)[cells.codes]
-
-
-def _refuse_two_words(batch: Batch, name: str, is_other: np.ndarray) -> None:
-    """Where the whole column is in other words, no one row is at fault."""
-    cells = batch.cells[name]
-    words = pc.unique(cells.values.filter(cells.used())).to_pylist()
-    if len(words) == 2 and all(words) and np.count_nonzero(is_other[cells.codes]) > 1:
-        raise InputError(
-            f"{batch.source}: column {name!r} holds {quote(words[0])} and {quote(words[1])}, and "
-            "nothing says which is the click. Write 1 for the click and 0 for the other, or name "
-            "another column with --label."
-        )
-
-
-def sample_weights(batch: Batch, name: str) -> np.ndarray:
-    """Each row's weight as float32."""
-    cells = batch.cells[name]
-    numbers = cells.numbers
-    _refuse(batch, name, numbers.ambiguous, AMBIGUOUS_NUMBER)
-    fits = (numbers.values >= 0) & (numbers.values <= np.finfo(np.float32).max)
-    _refuse(batch, name, ~fits, "but a weight must be a finite number, 0 or more. Correct the row")
-    return np.where(fits, numbers.values, 0).astype(np.float32)[cells.codes]
 
 
 def _lists(batch: Batch, column: Column) -> pa.StringArray:
@@ -105,7 +63,7 @@ def _lists(batch: Batch, column: Column) -> pa.StringArray:
     if column.kind == "weighted":
         lists = _weighted_lists(batch, column)
     elif column.max_tokens:
-        _refuse(batch, column.name, matches(cells.values, ABRIDGED), _ABRIDGED)
+        refuse(batch, column.name, matches(cells.values, ABRIDGED), _ABRIDGED)
         lists = cells.lists
     else:
         lists = cells.values
@@ -117,23 +75,23 @@ def _vectors(batch: Batch, column: Column) -> pa.LargeBinaryArray:
     cells = batch.cells[column.name]
     found = cells.vectors
     if found.unreadable.any():
-        _refuse(batch, column.name, matches(cells.values, ABRIDGED), _ABRIDGED)
+        refuse(batch, column.name, matches(cells.values, ABRIDGED), _ABRIDGED)
         rule = "which is not a list of numbers. Correct the cell, or leave it empty"
-        _refuse(batch, column.name, found.unreadable, rule)
+        refuse(batch, column.name, found.unreadable, rule)
     is_other = (found.lengths != column.width) & (found.lengths > 0)
     if len(rows := np.flatnonzero(is_other[cells.codes])):
         rule = (
             f"which is {found.lengths[cells.codes[rows[0]]]:,} numbers, but the column's vectors "
             f"have {column.width:,}. Give each that many, or leave the cell empty"
         )
-        _refuse(batch, column.name, is_other, rule)
+        refuse(batch, column.name, is_other, rule)
     return vectors.packed(found, column.width)
 
 
 def _weighted_lists(batch: Batch, column: Column) -> pa.StringArray:
     text = batch.cells[column.name].values
     rule = "which is not a list of id:value tokens. Write it like '17:0.5 203:1'"
-    _refuse(batch, column.name, ~matches(text, _WEIGHTED_LIST), rule)
+    refuse(batch, column.name, ~matches(text, _WEIGHTED_LIST), rule)
     # A libsvm entry whose value is 1 is read as a bare id.
     return pc.replace_substring_regex(text, rf"^([^\s:{LIST_MARK}]+)$", r"\1:1")
 
@@ -154,10 +112,10 @@ def _seconds(batch: Batch, column: Column, is_request: bool) -> np.ndarray:
         remedy += f", or in {column.time_format}{since} as in training"
     if is_request and column.time_format != "seconds":
         remedy += ", or in seconds since 1970"
-    _refuse(batch, column.name, rest, f"which is not a time. {remedy}")
+    refuse(batch, column.name, rest, f"which is not a time. {remedy}")
     return seconds
 
 
-def _refuse(batch: Batch, name: str, values: np.ndarray, reason: str) -> None:
+def refuse(batch: Batch, name: str, values: np.ndarray, reason: str) -> None:
     if found := batch.cite(name, values):
         raise InputError(f"{found}, {reason}.")

@@ -9,9 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfctr.columns import outcomes
 from tfctr.columns import values as cell_values
+from tfctr.columns.names import is_named_as_rate
 from tfctr.config import Config
-from tfctr.dataset.rows import NO_LABELS, Labels, joined
+from tfctr.dataset.aligned import joined
+from tfctr.dataset.labels import NO_LABELS, Labels
 from tfctr.io.cells import Batch, Cells, narrowed
 from tfctr.schema import Column
 
@@ -89,7 +92,13 @@ class Block:
 
     def to_table(self) -> pa.Table:
         inputs = {f"input/{n}": pa.array(v).take(self.codes[n]) for n, v in self.values.items()}
-        return pa.table(inputs | self.labels.arrays())
+        labels = {
+            name: own
+            if own.ndim == 1
+            else pa.FixedSizeListArray.from_arrays(own.ravel(), own.shape[1])
+            for name, own in self.labels.arrays().items()
+        }
+        return pa.table(inputs | labels)
 
     @classmethod
     def of_table(cls, table: pa.Table) -> "Block":
@@ -97,6 +106,8 @@ class Block:
         for key, column in zip(table.column_names, table.columns, strict=True):
             if (name := key.removeprefix("input/")) != key:
                 values[name], codes[name] = _distinct(column.combine_chunks())
+            elif pa.types.is_fixed_size_list(column.type):
+                labels[key] = pc.list_flatten(column).to_numpy().reshape(len(column), -1)
             else:
                 labels[key] = column.to_numpy()
         return cls(values, codes, Labels(**labels) if labels else NO_LABELS)
@@ -121,11 +132,36 @@ def id_text(cells: Cells) -> pa.StringArray:
     return pc.replace_substring_regex(cells.values, r"^(-?\d+)\.0$", r"\1")
 
 
-def read_labels(batch: Batch, config: Config, positions: Sequence[str] = ()) -> Labels:
-    """Clicks, and whichever of the weight, group and position columns the batch holds."""
-    labels = Labels(cell_values.labels(batch, config.label), np.ones(len(batch), np.float32))
+def read_labels(
+    batch: Batch, config: Config, positions: Sequence[str] = (), as_rates: bool = False
+) -> Labels:
+    """Clicks, and whichever of the other columns in `Labels` the batch holds.
+
+    Args:
+        as_rates: Other batches have shown that the labels are rates, and not counts.
+    """
+    first, impressions, weights = config.labels[0], None, np.ones(len(batch))
+    if config.impressions in batch.cells:
+        weights = outcomes.amounts(batch, config.impressions, "a number of impressions")
+        impressions = weights.astype(np.float32)
+        as_rates = as_rates or is_named_as_rate(first) or outcomes.are_rates(batch, first)
+
+    def label(name: str) -> np.ndarray:
+        if name not in batch.cells:
+            return np.full(len(batch), np.nan, np.float32)
+        if impressions is None:
+            return outcomes.binary_labels(batch, name, name != first)
+        # Platforms credit fractions of a conversion, so those don't make a rate of its count.
+        is_rate = is_named_as_rate(name) or (
+            as_rates and (name == first or outcomes.are_rates(batch, name))
+        )
+        return outcomes.shares_of(batch, name, weights, is_rate, name != first)
+
+    clicks, *others = map(label, config.labels)
     if config.weight in batch.cells:
-        labels = labels.but(weights=cell_values.sample_weights(batch, config.weight))
+        weights = weights * outcomes.amounts(batch, config.weight, "a weight")
+    further = np.stack(others, axis=1) if others else None
+    labels = Labels(clicks, weights.astype(np.float32), impressions=impressions, further=further)
     if config.group in batch.cells:
         cells = batch.cells[config.group]
         hashes = pd.util.hash_array(id_text(cells).to_numpy(zero_copy_only=False), categorize=False)

@@ -14,19 +14,21 @@ from tfctr.columns.values import MISFIT
 from tfctr.config import Config
 from tfctr.dataset import split
 from tfctr.dataset.blocks import Block
+from tfctr.dataset.heads import find_heads
 from tfctr.dataset.history import ColumnSummary, History, Period
 from tfctr.dataset.intake import Intake
 from tfctr.dataset.overview import summarize_columns
 from tfctr.dataset.partition import Partition
 from tfctr.dataset.screening import judge_columns, refuse_giveaways
-from tfctr.dataset.sides import SideSource, SideTable, names_its_key, open_sides, renewed
+from tfctr.dataset.side_sources import join_notes, names_its_key, open_sides, renewed
+from tfctr.dataset.sides import SideTable
 from tfctr.dataset.spool import Spool
 from tfctr.dataset.timeline import FOLDS, Timeline
 from tfctr.errors import InputError
 from tfctr.io import Log, open_log
 from tfctr.io.cells import Batch
 from tfctr.progress import Progress
-from tfctr.schema import Column
+from tfctr.schema import CLICK, Column, Head
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Inputs:
         left_out: Why each of the log's other columns is no input.
         remarks: The stray cell that made text of a column, by column.
         in_time_order: Whether the model is for rows that come after its own, and not among them.
+        heads: The labels that it predicts.
     """
 
     columns: list[Column]
@@ -61,6 +64,7 @@ class Inputs:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
     in_time_order: bool = False
+    heads: list[Head] = dataclasses.field(default_factory=lambda: [CLICK])
 
     @property
     def clock(self) -> Column | None:
@@ -97,6 +101,7 @@ class ClickLog:
         config: The settings, with column names spelled as in the log.
         sides: The tables that its rows are joined with.
         train: Makes one pass over the training rows.
+        row_size: How many impressions one of them stands for, on average.
         sample: At most `search_rows` of them, drawn at random, in the log's order.
         thinned: Makes one pass over the non-clicks that `negative_rate` kept from training.
         valid: The validation rows; the sample if none were asked for.
@@ -118,6 +123,7 @@ class ClickLog:
     sides: list[SideTable]
     train: Callable[[], Iterator[Block]]
     train_rows: int
+    row_size: float
     sample: Block
     thinned: Callable[[], Iterator[Block]]
     valid: Block
@@ -159,6 +165,7 @@ class ClickLog:
             "times": np.full(len(block), np.nan),
         }
         block = block.with_labels(block.labels.but(**unknown | block.labels.arrays()))
+        block = _thinned(block, self.config)
 
         def train() -> Iterator[Block]:
             yield block
@@ -174,8 +181,8 @@ def open_labelled(
         source,
         format=config.format,
         encoding=config.encoding,
-        label=config.label,
-        expected=[*expected, config.label],
+        label=config.labels[0],
+        expected=[*expected, config.labels[0]],
         every_column=every_column,
     )
 
@@ -201,7 +208,7 @@ def read_new_log(
         profiles |= (own := side.profiles(set(config.ignore) - set(keys)))
         added = choices.typed_columns(own, side.stated, config, keys)
         added = [dataclasses.replace(column, key=side.key) for column in added]
-        spool.sides = [*spool.sides, side.read(_key_of(side, columns), added)]
+        spool.sides = [*spool.sides, side.read(side.key_among(columns), added)]
         columns += added
     constant = {name for name, profile in profiles.items() if profile.constant}
     time_column = profiles[config.time].column("time") if config.time else _event_time(spool, times)
@@ -211,7 +218,7 @@ def read_new_log(
     spool.sides = [kept for side in spool.sides if (kept := side.only(columns)).names]
     undeclared = [column.name for column in columns if column.name not in declared]
     remarks = {name: remark for name in undeclared if (remark := profiles[name].remark)}
-    inputs = Inputs(columns, time_column, left_out, remarks)
+    inputs = Inputs(columns, time_column, left_out, remarks, heads=find_heads(spool, config))
     read = _assembled(sources, partition, inputs, config, progress, intake, is_first=True)
     refuse_giveaways(log, read.summaries, config)
     return read
@@ -243,7 +250,7 @@ def read_next_log(
     log, spool = intake.readable(files, read) if files else read(sources.data)
     intake.check_table(spool)
     spool.sides = sides
-    roles = config.label, config.weight, config.group, config.position, *config.ignore
+    roles = *config.outcome_columns, config.group, config.position, *config.ignore
     known = {log.find(name) for name in (*names, *inputs.names, *inputs.left_out, *roles) if name}
     new = [name for name in log.columns if name not in known | log.index_columns]
     reason = "it came after the first training; train afresh to use it"
@@ -284,7 +291,7 @@ def _assembled(
         other, random = read_other(sources.valid), np.random.default_rng(config.seed)
         chosen = split.at_most(other.clicked | True, config.validation_rows, random)
         rows = f"{other.name}: the validation rows"
-        split.require_both_classes(other.clicked[chosen], rows, "Give more rows.")
+        split.require_both_classes(other.outcomes[chosen], rows, "Give more rows.")
         valid, valid_digests = other.gather(columns, chosen), other.digests
         spool.positions = other.positions
         how = other.name if chosen.all() else f"drawn from the {len(chosen):,} of {other.name}"
@@ -304,11 +311,17 @@ def _assembled(
         inputs = dataclasses.replace(inputs, in_time_order=timeline is not None)
     elif not (is_later or inputs.in_time_order):
         timeline = None
+
+    def train() -> Iterator[Block]:
+        blocks = spool.blocks(columns, partition.training, **partition.labels_for("training"))
+        return (_thinned(block, config) for block in blocks)
+
     return ClickLog(
         config=config,
         inputs=inputs,
         sides=list(spool.sides),
-        train=lambda: spool.blocks(columns, partition.training, **partition.labels_for("training")),
+        train=train,
+        row_size=partition.row_size,
         train_rows=int(partition.training.sum()),
         sample=partition.sample,
         thinned=lambda: spool.blocks(columns, partition.thinned),
@@ -326,8 +339,12 @@ def _assembled(
         ends_low=partition.ends_low,
         timeline=timeline,
         is_small=partition.is_small,
-        notes=[*intake.notes, *partition.notes, *_unjoined(spool, columns, is_first)],
+        notes=[*intake.notes, *partition.notes, *join_notes(spool, columns, is_first)],
     )
+
+
+def _thinned(block: Block, config: Config) -> Block:
+    return block.with_labels(block.labels.thinned(config.negative_rate))
 
 
 def _event_time(spool: Spool, times: Sequence[Column]) -> Column | None:
@@ -338,37 +355,6 @@ def _event_time(spool: Spool, times: Sequence[Column]) -> Column | None:
     )
     name = find_event_time({column.name: rows.numbers(column.name) for column in times})
     return next((column for column in times if column.name == name), None)
-
-
-def _key_of(side: SideSource, columns: Sequence[Column]) -> Column:
-    for column in columns:
-        if column.name == side.key and column.kind in ("categorical", "numeric", "time"):
-            # As an id, a key that is no number is passed over, and not an error.
-            is_number = column.kind == "numeric"
-            return dataclasses.replace(column, kind="categorical") if is_number else column
-    raise InputError(
-        f"{side.log.name} can't be joined by {side.key!r}, which is not an input with one value in "
-        "each row. Name another key, as in --join FILE:KEY."
-    )
-
-
-def _unjoined(spool: Spool, columns: Sequence[Column], is_first: bool) -> Iterator[str]:
-    """For each side table, the share of the rows that it has nothing for."""
-    keys = [column for column in columns if any(column == side.key for side in spool.sides)]
-    counts, rows = np.zeros(len(spool.sides)), len(spool.clicked)
-    for block in spool.blocks(keys, np.ones(rows, bool)) if keys else ():
-        counts += [np.count_nonzero(side.lacks(block)) for side in spool.sides]
-    for side, count in zip(spool.sides, counts, strict=True):
-        name = side.key.name
-        if count == rows and is_first:
-            raise InputError(
-                f"{spool.name}: no row has a {name!r} that its side table holds. "
-                "Write the keys the same way in both."
-            )
-        yield (
-            f"Joined {len(side.names)} columns by {name!r}. The side table lacks the key of "
-            f"{count / rows:.1%} of the rows, where those columns are missing."
-        )
 
 
 def _require_fitting_cells(columns: Sequence[Column], batch: Batch) -> None:

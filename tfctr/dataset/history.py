@@ -5,6 +5,7 @@ from collections.abc import Collection
 import msgspec
 
 from tfctr.dataset.split import DAY
+from tfctr.schema import Head
 
 _LEARNED_DAYS = 7
 _LASTING_RUNS = 3
@@ -50,6 +51,7 @@ class Day(msgspec.Struct):
         findings: The names of what was unusual. Each holds when it came first, and in how many
             runs in a row.
         learned: Whether the model holds them.
+        further: The same rows, for each label after the first.
     """
 
     period: Period
@@ -60,6 +62,7 @@ class Day(msgspec.Struct):
     forecast_auc: float | None = None
     findings: dict[str, tuple[float | None, int]] = {}
     learned: bool = True
+    further: dict[str, "Day"] = {}
 
 
 class History(msgspec.Struct):
@@ -77,6 +80,15 @@ class History(msgspec.Struct):
     @property
     def learned_days(self) -> list[Day]:
         return [day for day in self.days if day.learned][-_LEARNED_DAYS:]
+
+    def of(self, head: Head) -> "History":
+        """The days as one label has had them."""
+        if not head.number:
+            return self
+        known = [day for day in self.days if head.name in day.further]
+        return History(
+            [msgspec.structs.replace(d.further[head.name], learned=d.learned) for d in known]
+        )
 
     def streaks(
         self, names: Collection[str], period: Period

@@ -10,7 +10,7 @@ from tfctr.config import Config
 from tfctr.dataset import split
 from tfctr.dataset.blocks import Block, is_missing
 from tfctr.dataset.history import ColumnSummary, Day, Period
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.labels import Labels
 from tfctr.dataset.spool import Spool
 from tfctr.schema import Column
 
@@ -29,7 +29,7 @@ def take_overview(
     )
     rows = np.flatnonzero(chosen[0] | chosen[1])
     block = spool.gather(columns, chosen[0] | chosen[1])
-    labels = block.labels.of_all_traffic(config)
+    labels = block.labels.tempered().of_all_traffic(config)
     weights = labels.weights * stands_for[spool.clicked[rows].astype(int)]
     return block.with_labels(labels.but(weights=weights, sources=spool.source_numbers(rows))), rows
 
@@ -50,7 +50,7 @@ def first_day(
     columns = {
         n: msgspec.structs.replace(own, unseen=unseen.get(n)) for n, own in summaries.items()
     }
-    return Day(period, len(labels), labels.click_count, labels.rate, columns)
+    return Day(period, labels.impression_count, labels.click_count, labels.rate, columns)
 
 
 def summarize_columns(rows: Block, columns: Sequence[Column]) -> dict[str, ColumnSummary]:
@@ -67,7 +67,9 @@ def summarize_columns(rows: Block, columns: Sequence[Column]) -> dict[str, Colum
             missing=float(shares[missing].sum()),
             commonest=float(shares[~missing].max(initial=0)),
             auc=auc if np.isfinite(auc) else None,
-            gives_label_away=roles.gives_label_away(codes, auc, labels, weights),
+            gives_label_away=roles.gives_label_away(codes, auc, labels, weights)
+            if rows.labels.impressions is None
+            else numbers is not None and roles.follows_from_counts(numbers, labels),
             follows_order=_comes_in_runs(codes[order]),
         )
         if column.kind == "numeric" and numbers is not None and np.isfinite(numbers).any():

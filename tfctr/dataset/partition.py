@@ -8,11 +8,11 @@ import numpy as np
 from tfctr.columns.times import as_text
 from tfctr.config import Config
 from tfctr.dataset import split
-from tfctr.dataset.blocks import Block, read_labels
+from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import History
+from tfctr.dataset.labels import FEWEST_CLICKS
 from tfctr.dataset.overview import period_of, take_overview
 from tfctr.dataset.repeats import find_repeats
-from tfctr.dataset.rows import FEWEST_CLICKS
 from tfctr.dataset.spool import Spool
 from tfctr.dataset.timeline import FOLDS, Timeline
 from tfctr.schema import Column
@@ -43,15 +43,15 @@ class Partition:
     ) -> None:
         self.spool, self._config = spool, config
         self.notes: list[str] = []
-        rarer = min(spool.clicked.sum(), (~spool.clicked).sum())
+        rarer = min(split.totals(spool.outcomes))
         # Without a time, an earlier model's scores say little of rows that may be of any age.
         is_few = rarer * config.validation_share < FEWEST_CLICKS if time_column else rarer < 2
         self.is_small = bool(may_be_small and holds_out and is_few and len(spool.clicked))
         holds_out &= not self.is_small
-        self._require_classes(spool.clicked, holds_out)
+        self._require_classes(spool.outcomes, holds_out)
         self.overview, self._overview_rows = take_overview(spool, columns, config)
         own = [column for column in columns if not column.key]
-        self._repeats = find_repeats(spool, own, self.overview, config.seed)
+        self._repeats = find_repeats(spool, own, self.overview, config)
         self.chance = self._repeats.chance
         self._usable = np.ones(len(spool.clicked), bool)
         self._set_aside(self._repeats.copies, "that are copies of others")
@@ -67,7 +67,7 @@ class Partition:
         self.period, self.ends_low = period_of(self.overview.labels, spool.digests), False
         if times is not None:
             self._set_late_rows_aside(times, history)
-        self._require_classes(spool.clicked[self._usable], holds_out)
+        self._require_classes(spool.outcomes[self._usable], holds_out)
 
         self.held_out, self.how = np.zeros_like(self._usable), ""
         self._weights: dict[str, np.ndarray] = {}
@@ -95,6 +95,17 @@ class Partition:
             )
         return self.held_out
 
+    @property
+    def row_size(self) -> float:
+        """How many impressions a training row stands for, on average."""
+        if self._config.impressions:
+            return max(
+                sum(split.totals(self.spool.outcomes[self.training])) / self.training.sum(), 1
+            )
+        return (
+            max(float(self._weights["training"][self.training].mean()), 1) if self._weights else 1
+        )
+
     def timeline(self) -> Timeline | None:
         if self._times is None or self.period.start is None or self.period.end is None:
             return None
@@ -108,7 +119,7 @@ class Partition:
         return {"folds": (self._repeats.lots % FOLDS).astype(np.uint8), **weights, **times}
 
     def _require_classes(self, labels: np.ndarray, holds_out: bool) -> None:
-        remedy = f"Check that {self._config.label!r} is the label column, or give more rows."
+        remedy = f"Check that {self._config.labels[0]!r} is the label column, or give more rows."
         if not self.is_small:
             split.require_both_classes(
                 labels, f"{self.spool.name}: the rows", remedy, 1 + holds_out
@@ -130,7 +141,7 @@ class Partition:
             self._set_aside(times >= start, why)
 
     def _hold_out(self, times: np.ndarray | None, name: str) -> None:
-        usable, labels, lots = self._usable, self.spool.clicked, self._repeats.lots
+        usable, labels, lots = self._usable, self.spool.outcomes, self._repeats.lots
         size = split.validation_size(labels[usable], self._config)
         self.how = "drawn at random"
         if times is not None:
@@ -156,7 +167,7 @@ class Partition:
     def _divide_impressions(self) -> bool:
         """Where weights are counts, holds out impressions as if each stood in a row of its own."""
         config, random = self._config, np.random.default_rng(self._config.seed)
-        weights = np.concatenate([read_labels(b, config).weights for b in self.spool.batches()])
+        weights = np.concatenate([self.spool.labels_of(b).weights for b in self.spool.batches()])
         if (weights % 1).any() or weights.max() > 2**53:
             return False
         may_validate = self._usable & (
@@ -165,7 +176,7 @@ class Partition:
         held = random.binomial(weights.astype(np.int64), config.validation_share) * may_validate
         held = held.astype(np.float32)
         if not all(
-            split.has_both_classes(self.spool.clicked[w > 0]) for w in (held, weights - held)
+            split.has_both_classes(self.spool.outcomes[w > 0]) for w in (held, weights - held)
         ):
             return False
         self._weights = {"training": weights - held, "held_out": held}

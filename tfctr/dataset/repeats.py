@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfctr.columns import roles
+from tfctr.config import Config
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.spool import Spool
 from tfctr.schema import Column
@@ -36,7 +37,7 @@ class Repeats:
     aggregated: bool
 
 
-def find_repeats(spool: Spool, columns: Sequence[Column], sample: Block, seed: int) -> Repeats:
+def find_repeats(spool: Spool, columns: Sequence[Column], sample: Block, config: Config) -> Repeats:
     """Judges the repeats by their labels, and by how often the sample's columns would coincide."""
     coincidence = {column.name: roles.coincidence(sample.codes[column.name]) for column in columns}
     # A serial number would hide that two rows are otherwise the same.
@@ -47,6 +48,11 @@ def find_repeats(spool: Spool, columns: Sequence[Column], sample: Block, seed: i
 
     copies = np.zeros(len(labels), bool)
     twins = _Twins(hashes, labels)
+    if config.impressions:
+        # A cell that comes again with other counts is no copy, and one with the same may be none.
+        by_chance = max(by_chance, twins.pairs / all_pairs)
+        hashes += pd.util.hash_array(spool.outcomes.view(np.int64)[:, 0])
+        twins = _Twins(hashes, labels)
     if (times := twins.whole_log_times()) > 1:
         copies[twins.rows] = twins.places() % times > 0
         twins = _Twins(hashes, labels, ~copies)
@@ -62,7 +68,7 @@ def find_repeats(spool: Spool, columns: Sequence[Column], sample: Block, seed: i
     aggregated = bool(is_pair.sum() >= 5 and is_pair.all())
     apart = (twins.in_crowd() | independent) & (not aggregated)
 
-    random = np.random.default_rng([seed, 1])
+    random = np.random.default_rng([config.seed, 1])
     hashes ^= random.integers(2**63, dtype=np.uint64)
     hashes *= _SCRAMBLE
     lots, has_click = (hashes >> np.uint64(32)).astype(np.uint32), labels.copy()

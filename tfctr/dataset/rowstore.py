@@ -1,11 +1,13 @@
 """Encoded rows on disk, read back in an order shuffled across the whole log."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from tfctr.dataset.rows import Rows, joined
+from tfctr.dataset.aligned import joined
+from tfctr.dataset.labels import Labels
+from tfctr.dataset.rows import Rows
 from tfctr.dataset.scratch import Scratch
 
 _WINDOW_ROWS = 131_072
@@ -37,12 +39,18 @@ class RowStore:
         """The blocks, the same at every pass."""
         return (self._slice(block, 0, 1) for block in self._blocks)
 
-    def since(self, time: float | None, most: int) -> tuple[Rows, float]:
-        """A sample of the rows from this time on, if any, and the click rate of them all."""
+    def since(
+        self, time: float | None, most: int, view: Callable[[Labels], Labels]
+    ) -> tuple[Rows, float]:
+        """A sample of the rows from this time on, if any, and the click rate of them all.
+
+        Their labels are as `view` makes them.
+        """
         parts, totals, stride = [], np.zeros(2), 1
         for block in self:
             if time is not None:
                 block = block.take(np.flatnonzero(np.asarray(block.labels.times) >= time))
+            block = block.but(labels=view(block.labels))
             totals += block.labels.click_weights.sum(), block.labels.weights.sum()
             parts.append(block.take(np.arange(0, len(block), stride)))
             while sum(map(len, parts)) > max(most, len(parts)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfctr.config import Config
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.labels import Labels
 from tfctr.errors import InputError
 from tfctr.significance import count_surprise
 
@@ -15,11 +15,16 @@ _WANTED_CLICKS, _LARGEST_SHARE = 120, 0.25
 _SURPRISING = 4.5
 
 
-def validation_size(clicked: np.ndarray, config: Config) -> int:
-    share, rarer = config.validation_share, min(clicked.sum(), (~clicked).sum())
+def totals(outcomes: np.ndarray) -> list[int]:
+    """The clicks and the non-clicks among `Spool.outcomes`."""
+    return [round(float(own.sum(dtype=np.float64))) for own in outcomes.T]
+
+
+def validation_size(outcomes: np.ndarray, config: Config) -> int:
+    share, rarer = config.validation_share, min(totals(outcomes))
     if config.search:
         share = max(share, min(_WANTED_CLICKS / rarer, _LARGEST_SHARE))
-    return max(min(round(len(clicked) * share), config.validation_rows), 2)
+    return max(min(round(len(outcomes) * share), config.validation_rows), 2)
 
 
 def random_rows(among: np.ndarray, lots: np.ndarray, kinds: np.ndarray, size: int) -> np.ndarray:
@@ -88,14 +93,14 @@ def with_fewer_negatives(
     return mask & labels | at_most(negatives, max(round(negatives.sum() * rate), 1), random)
 
 
-def has_both_classes(labels: np.ndarray, each: int = 1) -> bool:
-    return each <= int(np.count_nonzero(labels)) <= len(labels) - each
+def has_both_classes(outcomes: np.ndarray, each: int = 1) -> bool:
+    return min(totals(outcomes)) >= each
 
 
-def require_both_classes(labels: np.ndarray, rows: str, remedy: str, each: int = 1) -> None:
-    if not has_both_classes(labels, each):
-        clicks = np.count_nonzero(labels)
+def require_both_classes(outcomes: np.ndarray, rows: str, remedy: str, each: int = 1) -> None:
+    if not has_both_classes(outcomes, each):
+        clicks, others = totals(outcomes)
         raise InputError(
-            f"{rows} hold {clicks:,} clicks and {len(labels) - clicks:,} non-clicks, but both "
+            f"{rows} hold {clicks:,} clicks and {others:,} non-clicks, but both "
             f"classes are needed, at least {each} of each. {remedy}"
         )

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfctr.columns.outcomes import are_rates
 from tfctr.config import Config
 from tfctr.dataset.blocks import Block, id_text, read_labels
+from tfctr.dataset.labels import Labels
 from tfctr.dataset.scratch import Scratch
 from tfctr.dataset.sides import SideTable, block_of
 from tfctr.errors import InputError
@@ -27,7 +29,8 @@ class Spool:
     """Reads the named inputs and the labels, checking every label and weight on the way.
 
     Attributes:
-        clicked: Whether each row was clicked.
+        outcomes: Each row's clicks and non-clicks: (rows, 2).
+        clicked: Whether each row was clicked at all.
         positions: The values of the position column, after those that were passed in.
         sides: The tables that its blocks are joined with.
         sources: The digests of each file, or of the table, by its name.
@@ -49,13 +52,14 @@ class Spool:
         self.name = log.name
         self.positions = list(positions)
         self.sides: Sequence[SideTable] = ()
-        labels = [np.zeros(0, bool)]
+        self._as_rates = False
+        counted = []
         digest = hashlib.sha256()
-        others = (config.label, config.weight, config.group, config.position)
+        others = (*config.outcome_columns, config.group, config.position)
         wanted = list(dict.fromkeys([*names, *filter(None, others)]))
         with progress.bar(f"reading {Path(log.name).name}") as bar:
             for batch in prefetched(log.batches(wanted)):
-                labels.append(read_labels(batch, config).clicks > 0)
+                counted.append(self._outcomes_of(batch))
                 for observe in observers:
                     observe(batch)
                 self._note_positions(batch)
@@ -66,7 +70,11 @@ class Spool:
                         digest.update(cells.codes.tobytes())
                 self._stored.append(self._scratch.put_object(batch))
                 bar.update(len(batch))
-        self.clicked = np.concatenate(labels)
+        self.outcomes = np.concatenate(counted or [np.zeros((0, 2), bool)])
+        # A batch before the first fraction may have been taken for counts.
+        if self._as_rates:
+            self.outcomes = np.concatenate(list(map(self._outcomes_of, self.batches())))
+        self.clicked = self.outcomes[:, 0] > 0
         self.sources = {str(file.path): file.digests for file in log.sources}
         self.sources = self.sources or {log.name: [digest.hexdigest()]}
         if log.blank_rows:
@@ -75,6 +83,17 @@ class Spool:
     @property
     def digests(self) -> list[str]:
         return [digest for own in self.sources.values() for digest in own]
+
+    def labels_of(self, batch: Batch) -> Labels:
+        return read_labels(batch, self._config, self.positions, self._as_rates)
+
+    def _outcomes_of(self, batch: Batch) -> np.ndarray:
+        config = self._config
+        self._as_rates |= bool(config.impressions) and are_rates(batch, config.labels[0])
+        labels = read_labels(batch, config, (), self._as_rates)
+        if labels.impressions is None:
+            return np.stack([labels.clicks > 0, labels.clicks == 0], axis=1)
+        return np.stack([labels.clicks, 1 - labels.clicks], axis=1) * labels.impressions[:, None]
 
     def _note_ends(self, batch: Batch) -> None:
         end = next(reversed(self._ends.values()), 0)
@@ -111,7 +130,7 @@ class Spool:
         for batch in self.batches(mask):
             own = {name: array[start : start + len(batch)] for name, array in chosen.items()}
             start += len(batch)
-            labels = read_labels(batch, self._config, self.positions).but(**own)
+            labels = self.labels_of(batch).but(**own)
             yield block_of(batch, columns, self.sides, labels)
 
     def gather(self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray) -> Block:

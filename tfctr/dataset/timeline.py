@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.labels import Labels
 
 _MOST_PERIODS = 10_000
 FOLDS = 24

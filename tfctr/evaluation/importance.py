@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.dataset.rows import Labels, Rows
+from tfctr.dataset.labels import Labels
+from tfctr.dataset.rows import Rows
 from tfctr.layout import Layout
 from tfctr.models import FM, DeepFM
 from tfctr.trained import TrainedModel
@@ -22,7 +23,7 @@ def score_bins(labels: Labels, scores: np.ndarray) -> dict[str, list]:
     """Weight, clicks and predicted clicks in each hundredth of the rows, highest scores first."""
     order = np.argsort(-scores, kind="stable")
     clicks, scores, weights = labels.clicks[order], scores[order], labels.weights[order]
-    bins = ((np.cumsum(weights) - weights / 2) * _BINS / weights.sum()).astype(int)
+    bins = ((np.cumsum(weights) - weights / 2) * _BINS / (weights.sum() or 1)).astype(int)
     terms = {"weight": weights, "clicks": weights * clicks, "predicted": weights * scores}
     return {
         name: np.bincount(bins.clip(0, _BINS - 1), term, _BINS).round(4).tolist()
@@ -30,16 +31,19 @@ def score_bins(labels: Labels, scores: np.ndarray) -> dict[str, list]:
     }
 
 
-def field_importance(trained: TrainedModel, valid: Rows) -> dict[str, float]:
-    """How much the log loss rises when a field's values are shuffled among the rows."""
+def field_importance(trained: TrainedModel, valid: Rows) -> list[dict[str, float]]:
+    """For each label, how much the log loss rises when a field is shuffled among the rows."""
     layout = trained.features.layout
     names = [*layout.fields, *layout.dense]
     if len(names) > _MOST_FIELDS:
-        return {}
+        return [{}] * layout.heads
     rows = _sample(valid, min(_ROWS, _SCORED_ROWS // len(names)))
 
-    def loss(**changed: np.ndarray) -> float:
-        return rows.labels.log_loss(trained.score_encoded(rows.but(**changed)))
+    views = list(map(rows.labels.of, trained.features.heads))
+
+    def loss(**changed: np.ndarray) -> np.ndarray:
+        outputs = trained.outputs(rows.but(**changed)).T
+        return np.array([view.log_loss(own) for view, own in zip(views, outputs, strict=True)])
 
     plain, rises = loss(), {}
     for name in names:
@@ -50,7 +54,10 @@ def field_importance(trained: TrainedModel, valid: Rows) -> dict[str, float]:
         numbers = values[:, layout.values_of(name)]
         numbers[:] = np.roll(numbers, 1, axis=0)
         rises[name] = loss(ids=ids, values=values) - plain
-    return dict(sorted(rises.items(), key=lambda item: -item[1]))
+    return [
+        dict(sorted(zip(names, own, strict=True), key=lambda item: -item[1]))
+        for own in np.transpose(list(rises.values())).tolist()
+    ]
 
 
 def field_pairs(model: keras.Model, layout: Layout, valid: Rows) -> list[dict[str, Any]]:

@@ -30,7 +30,19 @@ def measure_run(
     """`scores` are the validation rows', given the rows `seen`. An FNN's first model is its FM."""
     record, recipe, layout = trained.record, trained.record.recipe, trained.features.layout
     labels = valid.labels.of_all_traffic(recipe)
-    results: dict[str, Any] = {"model": recipe.model, "valid": labels.summary(scores)}
+    results: dict[str, Any] = {"model": recipe.model, "valid": labels.summary(scores[:, 0])}
+    rises, further = importance.field_importance(trained, valid), {}
+    for head in trained.features.heads[1:]:
+        own, view = scores[:, head.number], labels.of(head)
+        further[head.name] = {
+            "after_click": head.after_click,
+            "valid": view.summary(own),
+            "importance": rises[head.number],
+            "score_bins": importance.score_bins(view, own),
+        }
+        if head.after_click:
+            given = own / np.maximum(scores[:, 0], 1e-30)
+            further[head.name]["given_click"] = labels.given(head).summary(given)
     notes = list(log.notes)
     if recipe.calibrate and not (labels.has_enough_clicks or log.is_small):
         notes.append("The validation rows hold too few clicks to calibrate the scores' spread on.")
@@ -45,6 +57,8 @@ def measure_run(
     if log.test and trained.evidence and trained.evidence.test:
         results["test"] = evaluate(trained, log.test.batches(), recipe)
         del results["test"]["drift"]
+        for name, summary in results["test"].pop("labels", {}).items():
+            further[name]["test"] = summary
         held["test"] = "test", trained.evidence.test, log.test.digests, record.seen
     for key, (title, rows, digests, learned) in held.items():
         if learned and (share := _trained_share(rows, digests, learned, record)):
@@ -61,9 +75,10 @@ def measure_run(
         "histories": dict(zip(layout.fields, layout.candidates, strict=False)),
         "cut_lists": cut,
         "left_out": log.inputs.left_out,
-        "importance": importance.field_importance(trained, valid),
+        "importance": rises[0],
         "field_pairs": importance.field_pairs(members_of(first_model)[0], layout, valid),
-        "score_bins": importance.score_bins(labels, scores),
+        "score_bins": importance.score_bins(labels, scores[:, 0]),
+        "labels": further,
     }
 
 
@@ -77,7 +92,7 @@ def _trained_share(rows: Block, digests: list[str], seen: SeenRows, record: Reco
 def _describe_members(trained: TrainedModel) -> list[dict[str, Any]]:
     if not isinstance(trained.model, Blend):
         return []
-    shares, names = trained.model.shares.numpy().ravel().tolist(), Member.__struct_fields__
+    shares, names = trained.model.shares.numpy()[:, 0].tolist(), Member.__struct_fields__
     return [
         {"share": share} | {name: getattr(own, name) for name in names}
         for share, own in zip(shares, trained.record.recipe.of_members(), strict=True)

@@ -3,16 +3,17 @@
 import dataclasses
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tfctr.columns.times import as_text
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import LASTING_SECONDS, ColumnSummary, Day, History, Period
+from tfctr.dataset.labels import Labels
 from tfctr.dataset.overview import first_day, period_of, summarize_columns
-from tfctr.dataset.rows import Labels
 from tfctr.dataset.split import DAY
+from tfctr.schema import CLICK, Head
 from tfctr.significance import auc_error, count_surprise, share_error
 from tfctr.trained import TrainedModel
 
@@ -58,22 +59,49 @@ class Review:
         return any(finding.name in (MORE_CLICKS, FEWER_CLICKS) for finding in self.lasting)
 
 
-def review_day(
+def review_labels(
     rows: Block,
     sources: list[str],
     earlier: TrainedModel,
     history: History,
     more: Sequence[Finding] = (),
+) -> dict[Head, Review]:
+    """A review for each label of which some is known. The first one's day holds the others'."""
+    reviews = {CLICK: _review_day(rows, sources, earlier, history, CLICK, more)}
+    for head in earlier.features.heads[1:]:
+        labels, past = rows.labels.given(head), history.of(head)
+        if labels.weights.any() and past.learned_days:
+            known = rows.with_labels(labels).where(labels.weights > 0)
+            reviews[head] = _review_day(known, sources, earlier, past, head)
+            reviews[CLICK].day.further[head.name] = reviews[head].day
+    return reviews
+
+
+def objections_in(reviews: Mapping[Head, Review]) -> list[str]:
+    return [about(head, text) for head, review in reviews.items() for text in review.objections]
+
+
+def about(head: Head, objection: str) -> str:
+    return f"for the label {head.name!r}, {objection}" if head.number else objection
+
+
+def _review_day(
+    rows: Block,
+    sources: list[str],
+    earlier: TrainedModel,
+    history: History,
+    head: Head,
+    more: Sequence[Finding] = (),
 ) -> Review:
     """Reviews a weighted sample of a log. `more` is what was found by other means."""
     period, past = period_of(rows.labels, sources), history.learned_days
-    day, findings = _examine(rows, period, earlier, past)
+    day, findings = _examine(rows, period, earlier, past, head)
     findings += more
     day.findings = history.streaks([finding.name for finding in findings], period)
     lasted = {name for name in day.findings if history.lasts(name, period)}
     if findings and _covers_several_days(period, past[-1].period):
         thirds = np.array_split(rows.labels.in_time_order()[1], 3)
-        found = (_examine(rows.take(third), period, earlier, past)[1] for third in thirds)
+        found = (_examine(rows.take(third), period, earlier, past, head)[1] for third in thirds)
         lasted |= set.intersection(*({finding.name for finding in own} for own in found))
     lasting = [finding for finding in findings if finding.may_last and finding.name in lasted]
     review = Review(
@@ -106,12 +134,13 @@ def _covers_several_days(period: Period, before: Period) -> bool:
 
 
 def _examine(
-    rows: Block, period: Period, earlier: TrainedModel, past: Sequence[Day]
+    rows: Block, period: Period, earlier: TrainedModel, past: Sequence[Day], head: Head
 ) -> tuple[Day, list[Finding]]:
     labels, encoded = rows.labels, earlier.features.encode(rows)
-    scores, masks = earlier.score_encoded(encoded), earlier.features.unseen(rows, encoded)
+    scores, masks = earlier.given(encoded, head), earlier.features.unseen(rows, encoded)
     unseen = {name: labels.mean(mask) for name, mask in masks.items()}
-    day = first_day(labels, summarize_columns(rows, earlier.features.columns), unseen, period)
+    columns = [] if head.number else earlier.features.columns
+    day = first_day(labels, summarize_columns(rows, columns), unseen, period)
     predicted, usual, auc = labels.mean(scores), past[-1].level, labels.auc(scores)
     day.level = followed_level(labels.rate, predicted, usual)
     day.forecast_auc = None if math.isnan(auc) else auc
@@ -121,10 +150,11 @@ def _examine(
         if (known := [d for d in past if name in d.columns])
         for finding in _column_findings(name, day, known)
     ]
-    findings += _clock_findings(period, past[-1].period)
+    findings += [] if head.number else _clock_findings(period, past[-1].period)
     findings += _level_findings(labels, predicted, usual)
     findings += _stretch_findings(labels, scores)
-    findings += _ranking_findings(day, past, earlier.record.metrics["valid"])
+    validated = earlier.record.results_of(head)
+    findings += _ranking_findings(day, past, validated.get("given_click", validated["valid"]))
     return day, findings
 
 

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.labels import Labels
 
 _MOST_BUCKETS = 48
 _FEWEST_ROWS = 10
@@ -16,6 +16,7 @@ def click_rate_edges(numbers: np.ndarray, labels: Labels) -> np.ndarray:
     """The splits of a small decision tree on these finite numbers, each midway between two."""
     values, places = np.unique(numbers, return_inverse=True)
     weights = labels.weights / max(labels.mean(labels.weights), 1e-30)
+    weights = weights * labels.impression_count / len(labels)
     terms = np.ones(len(places)), weights, weights * labels.clicks
     rows, shown, clicked = (np.cumsum([0, *np.bincount(places, term)]) for term in terms)
     usual = np.clip(labels.rate, 1e-9, 1 - 1e-9)

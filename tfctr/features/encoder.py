@@ -8,10 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.config import Config, read_settings
+from tfctr.dataset.aligned import joined
 from tfctr.dataset.blocks import read_labels
 from tfctr.dataset.clicklog import Inputs, Sources, open_labelled, read_new_log
+from tfctr.dataset.labels import NO_LABELS
 from tfctr.dataset.overview import period_of
-from tfctr.dataset.rows import NO_LABELS, Rows, joined
+from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
 from tfctr.dataset.sides import block_of
@@ -80,7 +82,9 @@ class FeatureEncoder:
         times = [column for column in self.columns if column.kind == "time" and not column.key]
         times = [column for column in times if column.name == self.config.time] or times
         times = [column for column in times if column.name == self.features.clock] or times
-        return Inputs(self.columns, times[0] if len(times) == 1 else None)
+        return Inputs(
+            self.columns, times[0] if len(times) == 1 else None, heads=self.features.heads
+        )
 
     def encode(self, data: Any) -> dict[str, np.ndarray]:
         """The inputs for these rows, in order, as NumPy arrays. No label is needed."""
@@ -90,14 +94,16 @@ class FeatureEncoder:
         """Batches of `(inputs, labels)`, with weights too if the settings name that column.
 
         The rows are encoded once and held in memory, and shuffled anew for each epoch. Where
-        click rates have counted a row, it gets them without its own click.
+        click rates have counted a row, it gets them without its own click. Labels have a column for
+        each head, with NaN where one is unknown.
         """
         rows = self._rows(data, labelled=True)
-        count, weights = len(rows), [rows.labels.weights] if self.config.weight else []
+        is_weighted = bool(self.config.weight or self.config.impressions)
+        count, weights = len(rows), [rows.labels.weights] * is_weighted
+        clicks, further = rows.labels.clicks[:, None], rows.labels.further
+        labels = clicks if further is None else np.hstack([clicks, further])
         with tf.device("CPU"):
-            tensors = tf.nest.map_structure(
-                tf.constant, (rows.inputs, rows.labels.clicks[:, None], *weights)
-            )
+            tensors = tf.nest.map_structure(tf.constant, (rows.inputs, labels, *weights))
 
         def batch(chosen: tf.Tensor) -> tuple[Any, ...]:
             return tf.nest.map_structure(lambda tensor: tf.gather(tensor, chosen), tensors)
@@ -117,7 +123,7 @@ class FeatureEncoder:
         log = open_labelled(data, self.config, self.inputs.own_names)
         names = self.inputs.names_in(log)
         if labelled:
-            names += filter(None, [self.config.label, self.config.weight])
+            names += self.config.outcome_columns
         parts, hashes, times = [], [], []
         for batch in log.batches(names):
             labels = read_labels(batch, self.config) if labelled else NO_LABELS

@@ -64,12 +64,12 @@ class Draft:
 
     def read_both_ways(self, kind: str) -> list[Column]:
         """The columns of this kind whose whole numbers may be ids as well as quantities."""
-        declared = declared_kinds(self.recipe)
+        declared, are_counts = declared_kinds(self.recipe), bool(self.recipe.impressions)
         return [
             column
             for column in self.columns_of(kind) * (self.recipe.numeric_encoding == "cuts")
             if column.dtype == "float64" and column.whole and column.name not in declared
-            if roles.may_be_either(column, self.sample.numbers(column.name))
+            if roles.may_be_either(column, self.sample.numbers(column.name), are_counts)
         ]
 
     def unused_name(self, name: str) -> str:
@@ -94,6 +94,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         vocabulary: The name of what gives single ids their rows, if anything does. Fields that
             name the same one have the same rows.
         statistic: The name of the running counts of which it is a figure, if it is one.
+        head: The number of the label that those count.
         candidate: The field of ids that it is a history of, and has the rows of, if any.
         is_derived: It is made from other fields' rows, once those are known.
         is_joinable: It has one row of the table at a time, so that others can be derived from it.
@@ -108,6 +109,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
     rows: int = 1
     vocabulary: str = ""
     statistic: str = ""
+    head: int = 0
     candidate: str = ""
 
     is_derived: ClassVar[bool] = False

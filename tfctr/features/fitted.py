@@ -38,7 +38,7 @@ from tfctr.features.vocabulary import RowAllocator, Vocabulary
 from tfctr.io.arrays import load_arrays, save_arrays
 from tfctr.io.prefetch import map_ahead
 from tfctr.layout import Layout
-from tfctr.schema import Column
+from tfctr.schema import CLICK, Column, Head
 
 # In the order of a model's inputs: histories, other scaled fields, single ids, derived ones, dense
 # numbers, vectors.
@@ -75,6 +75,7 @@ class Features:
     statistics: dict[str, FadingCounts] = dataclasses.field(default_factory=dict)
     borrowed: list[int] | None = None
     sides: list[SideTable] = dataclasses.field(default_factory=list)
+    heads: list[Head] = dataclasses.field(default_factory=lambda: [CLICK])
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -86,6 +87,7 @@ class Features:
             dense=tuple(field.name for field in fields if not (field.slots or field.is_vector)),
             candidates=tuple(field.candidate for field in fields if field.candidate),
             vectors=tuple((field.first_row, field.rows) for field in fields if field.is_vector),
+            heads=len(self.heads),
         )
 
     @functools.cached_property
@@ -159,6 +161,15 @@ class Features:
         ids[:, : made.shape[1]] = made
         return rows.but(ids=ids)
 
+    def with_ids_hidden(self, rows: Rows, share: float, random: np.random.Generator) -> Rows:
+        """With this share of each column's single ids made to look unseen."""
+        ids = rows.ids.copy()
+        for field in self.of_columns:
+            if field.vocabulary and not field.is_scaled:
+                is_hidden = random.random(len(rows)) < share
+                ids[is_hidden, self.layout.slots_of(field.name).start] = field.first_row
+        return rows.but(ids=ids)
+
     def unseen(self, block: Block, rows: Rows) -> dict[str, np.ndarray]:
         """For each column with a vocabulary, the share of each row's ids that have no row."""
         shares = {}
@@ -200,7 +211,15 @@ class Features:
         save_arrays(folder / "vocabularies.npz", **arrays)
         described = {
             name: getattr(self, name)
-            for name in ("columns", "fields", "table_rows", "generation", "clock", "borrowed")
+            for name in (
+                "columns",
+                "fields",
+                "table_rows",
+                "generation",
+                "clock",
+                "borrowed",
+                "heads",
+            )
         }
         migrations.write(
             folder / "fields.json",
@@ -236,4 +255,5 @@ class Features:
             stored(FadingCounts, saved["statistics"]),
             saved["borrowed"],
             sides or load_sides(columns, folder),
+            msgspec.convert(saved["heads"], list[Head]),
         )

@@ -38,7 +38,9 @@ def draft_features(log: ClickLog, recipe: Recipe) -> Features:
         for field in kind.fit(draft):
             draft.fields.append(field)
     clock = inputs.clock.name if inputs.clock else ""
-    return Features(inputs.columns, draft.fields, {}, 0, clock=clock, sides=log.sides)
+    return Features(
+        inputs.columns, draft.fields, {}, 0, clock=clock, sides=log.sides, heads=inputs.heads
+    )
 
 
 def fit_columns(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tfctr.features.fitted import Features
     from tfctr.features.graph import Request
 
+
 _SPANS = ("hour", "week")
 _OPENING = 3600
 _AGE_EDGES = 3600 * 2.0 ** np.arange(-1, 13)
@@ -54,7 +55,9 @@ class _Past(Field, frozen=True, kw_only=True):
             parts, statistic = tuple(known[name] for name in names), ":".join(names)
             sources = tuple(part.sources[0] for part in parts)
             base = cls(name=statistic, statistic=statistic, sources=sources, parts=parts)  # type: ignore[arg-type]
-            yield from base.variants(draft)
+            for head in draft.inputs.heads:
+                own = f"{statistic}.{head.name}" if head.number else statistic
+                yield from base.but(name=own, statistic=own, head=head.number).variants(draft)
 
     def variants(self, draft: Draft) -> Iterator[Self]:
         """The fields of this kind that its statistic gets."""
@@ -99,7 +102,7 @@ class RateField(_Past, frozen=True, kw_only=True, tag="clicks"):
 
     def variants(self, draft: Draft) -> Iterator[Self]:
         # A pair comes too seldom for an hour's counts to say much.
-        is_hourly = draft.inputs.in_time_order and len(self.parts) == 1
+        is_hourly = draft.inputs.in_time_order and len(self.parts) == 1 and not self.head
         for span in range(not is_hourly, len(_SPANS)):
             name = f"{self.name}.rate" + f"({_SPANS[span]})" * is_hourly
             yield self.but(name=draft.unused_name(name), span=span, rows=_SHOWN_BUCKETS + 1)
@@ -130,7 +133,12 @@ class AgeField(_Past, frozen=True, kw_only=True, tag="age"):
     since: float = 0.0
 
     def variants(self, draft: Draft) -> Iterator[Self]:
-        if len(self.parts) == 1 and draft.inputs.clock and draft.inputs.in_time_order:
+        if (
+            len(self.parts) == 1
+            and not self.head
+            and draft.inputs.clock
+            and draft.inputs.in_time_order
+        ):
             since = float(np.nanquantile(draft.sample.numbers(draft.inputs.clock.name), 0.005))
             name = draft.unused_name(f"{self.name}.age")
             yield self.but(name=name, since=since + _OPENING, rows=len(_AGE_EDGES) + 2)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import tensorflow as tf
 
+from tfctr.dataset.aligned import joined
 from tfctr.dataset.counting import KeyCounter, most_frequent
-from tfctr.dataset.rows import Rows, joined
+from tfctr.dataset.rows import Rows
 from tfctr.dataset.scratch import Scratch
 from tfctr.dataset.split import DAY
 from tfctr.dataset.timeline import Folds, Timeline
@@ -85,7 +86,7 @@ class Replay:
             if latest and len(own):
                 codes[own] = self._codes(latest.take(own), begin)
             for rows in self._period(age):
-                self._count(rows, recipe.negative_rate * recipe.presampled_negatives)
+                self._count(rows, recipe.kept_negatives)
             if latest and len(own):
                 self._count(latest.take(own), recipe.presampled_negatives)
         self.latest = latest and self._with_figures(latest.but(keys=codes))
@@ -126,10 +127,12 @@ class Replay:
         return codes
 
     def _count(self, rows: Rows, share_of_non_clicks: float) -> None:
-        labels, times = rows.labels, self._timeline.placed(rows.labels)[1]
-        shown = labels.weights * np.where(labels.clicks > 0, 1, 1 / share_of_non_clicks)
-        for counts, keys in zip(self._counts.values(), _keys(rows).T, strict=True):
-            counts.add(keys, times, shown, labels.click_weights)
+        labels = rows.labels.with_non_clicks_times(1 / share_of_non_clicks)
+        times = self._timeline.placed(rows.labels)[1]
+        views = list(map(labels.given, self._features.heads))
+        for (name, counts), keys in zip(self._counts.items(), _keys(rows).T, strict=True):
+            own = views[self._features.figure(name).head]
+            counts.add(keys, times, own.weights, own.click_weights)
 
     def _with_figures(self, rows: Rows, delays: np.ndarray | None = None) -> Rows:
         features, ids, values = self._features, rows.ids.copy(), rows.values.copy()

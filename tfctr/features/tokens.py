@@ -14,6 +14,7 @@ from tfctr.layers.sparse import take
 from tfctr.schema import Column
 
 _NUMBER = r"([-+]?(?:\d{1,9}(?:\.\d{0,15})?|\.\d{1,15}))\d*([eE][-+]?\d{1,2})?"
+_USUAL_TOKEN_BYTES = 32
 _WHOLE = r"-?(?:0|[1-9]\d{0,15})(?:\.0)?"
 
 
@@ -37,16 +38,17 @@ def split_lists(lists: tf.Tensor, column: Column, width: int) -> Tokens:
     if column.kind == "words":
         lists = _replaced(tf.strings.lower(lists, "utf-8"), WORD_BREAKS)
     elif column.max_tokens and column.kind != "weighted":
-        is_bracketed = tf.strings.regex_full_match(lists, BRACKETED)
-        steps = [*UNBRACKETING, (LIST_MARK, blank_tokens(mark)[1])]
-        lists = tf.where(is_bracketed, _replaced(tf.where(is_bracketed, lists, ""), steps), lists)
+        lists = _unbracketed(lists, mark)
     lists = _replaced(lists, respellings(column))
     if len(mark.encode()) > 1:
         lists, mark = tf.strings.regex_replace(lists, escaped(mark), LIST_MARK), LIST_MARK
     # Each token then stands between two marks. Positions take a tenth of the room that pieces do.
     lists = tf.strings.regex_replace(tf.strings.join([mark, lists, mark]), *blank_tokens(mark))
+    lists = _without_middles(lists, mark, width)
     text = tf.strings.reduce_join(lists, axis=0)
-    marks = tf.cast(tf.where(tf.io.decode_raw(text, tf.uint8) == ord(mark))[:, 0], tf.int32)
+    marks = tf.cast(
+        tf.reshape(tf.where(tf.io.decode_raw(text, tf.uint8) == ord(mark)), [-1]), "int32"
+    )
     ends = tf.searchsorted(marks, tf.cumsum(tf.strings.length(lists)))[:, None]
     starts = tf.concat([[[0]], ends], 0)[:-1]
     slots, lengths = np.arange(width, dtype=np.int32), ends - starts - 1
@@ -61,6 +63,30 @@ def split_lists(lists: tf.Tensor, column: Column, width: int) -> Tokens:
         tf.where(filled, tf.reshape(counted, [-1, width]), tf.size(chosen)),
         tf.cast(tf.logical_or(filled, slots == 0), tf.float32),
     )
+
+
+def _unbracketed(lists: tf.Tensor, separator: str) -> tf.Tensor:
+    is_bracketed = tf.strings.regex_full_match(lists, BRACKETED)
+    steps = [*UNBRACKETING, (LIST_MARK, blank_tokens(separator)[1])]
+    return tf.cond(
+        tf.reduce_any(is_bracketed),
+        lambda: tf.where(is_bracketed, _replaced(tf.where(is_bracketed, lists, ""), steps), lists),
+        lambda: lists,
+    )
+
+
+def _without_middles(lists: tf.Tensor, mark: str, width: int) -> tf.Tensor:
+    """Very long lists as their two ends, wherever each of those holds over `width` tokens."""
+    size, lengths = _USUAL_TOKEN_BYTES * (width + 2), tf.strings.length(lists)
+
+    def shortened() -> tf.Tensor:
+        starts = tf.zeros_like(lengths), tf.maximum(lengths - size, 0)
+        ends = [tf.strings.substr(lists, start, tf.zeros_like(lengths) + size) for start in starts]
+        unmarked = tf.strings.length(tf.strings.regex_replace(ends, escaped(mark), ""))
+        are_enough = (lengths > 2 * size) & (size - tf.reduce_max(unmarked, axis=0) > width + 1)
+        return tf.where(are_enough, tf.strings.join(ends), lists)
+
+    return tf.cond(tf.reduce_any(lengths > 2 * size), shortened, lambda: lists)
 
 
 def neighbours(tokens: Tokens) -> Tokens:

@@ -37,9 +37,16 @@ class ScoreWriter:
     Args:
         path: Where to write; None for CSV on standard output.
         inputs: Files that must not be overwritten.
+        outputs: The names of the scores' columns.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None, inputs: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None,
+        inputs: Sequence[Path] = (),
+        outputs: Sequence[str] = (OUTPUT,),
+    ) -> None:
+        self._outputs = outputs
         self._path = None if path is None else local_path(path)
         self._suffix, self._compression = split_suffixes(self._path) if self._path else ("", "")
         self._parquet = FORMAT_SUFFIXES.get(self._suffix) == "parquet"
@@ -80,9 +87,10 @@ class ScoreWriter:
                 self.write(Batch({}, "", np.empty(0, int)), (), np.empty(0, np.float32))
 
     def write(self, batch: Batch, keep: Sequence[str], scores: np.ndarray) -> None:
-        """Adds a row for each score: the kept columns, then `ctr`."""
-        if any(name.casefold() == OUTPUT for name in keep):
-            raise InputError(f"Column {OUTPUT!r} cannot be kept: the scores take that name.")
+        """Adds a row for each of the batch's: the kept columns, then its scores."""
+        for name in self._outputs:
+            if name.casefold() in map(str.casefold, keep):
+                raise InputError(f"Column {name!r} cannot be kept: the scores take that name.")
         columns = []
         for name in keep:
             cells = batch.cells[name]
@@ -90,11 +98,11 @@ class ScoreWriter:
             if self._parquet:
                 text = pc.if_else(pc.equal(text, ""), None, text)
             columns.append((text if self._parquet else self._escape(text)).take(cells.codes))
-        columns.append(pa.array(np.asarray(scores, np.float32).reshape(len(batch))))
+        columns += map(pa.array, np.asarray(scores, "f4").reshape(len(batch), len(self._outputs)).T)
         if self._parquet:
-            self._write_table(pa.table(columns, names=[*keep, OUTPUT]))
+            self._write_table(pa.table(columns, names=[*keep, *self._outputs]))
         else:
-            self._write_lines(columns, [*keep, OUTPUT])
+            self._write_lines(columns, [*keep, *self._outputs])
         self._started = True
 
     def _write_table(self, table: pa.Table) -> None:
@@ -109,8 +117,8 @@ class ScoreWriter:
             self._stream.write(f"{header}\n".encode())
         if len(columns[-1]):
             # Arrow's CSV writer would quote every id.
-            scores = columns[-1].cast(pa.string())
-            lines = pc.binary_join_element_wise(*columns[:-1], scores, self._separator)
+            cells = (column.cast(pa.string()) for column in columns)
+            lines = pc.binary_join_element_wise(*cells, self._separator)
             text = join_runs(lines, np.array([len(lines)]), "\n")[0]
             self._stream.write(text.as_buffer().to_pybytes() + b"\n")
 

@@ -15,6 +15,9 @@ from tfctr.layers.settings import derived_seed
 from tfctr.layout import Layout
 
 _FIRST_SPREAD = 0.05
+# A history often tells only through its product with the candidate. Under a narrow prior, vectors
+# of 0 would be a stable optimum, and that product would never be found.
+_CANDIDATE_SPREAD = 0.5
 _FIRST_PRECISION = 0.0125
 # Steps, as multiples of the learning rate. The table is in units of its fields' spreads.
 _TABLE_PACE, _PRIOR_PACE = 7.5, 5.0
@@ -43,6 +46,11 @@ class BayesianEmbedding(FieldEmbedding):
             )
             for first in (_FIRST_SPREAD, _FIRST_PRECISION)
         )
+        spreads = self.log_spreads.numpy()
+        spreads[[*map(self.layout.fields.index, self.layout.candidates)], 1] = math.log(
+            _CANDIDATE_SPREAD
+        )
+        self.log_spreads.assign(spreads)
         self.table.pace = _TABLE_PACE
         self.log_spreads.pace = self.log_precisions.pace = _PRIOR_PACE
         self.counts = self.add_weight(

@@ -99,6 +99,7 @@ class MLP(DenseStack):
         seed: Makes the first weights and the dropout repeatable.
         bfloat16: Whether a wide network without batch norm may train in bfloat16, on a CPU that
             is faster at it. Weights and updates are float32 all the same.
+        outputs: How many linear units end it.
         **kwargs: `kernel_initializer`, `kernel_regularizer` and their `bias_` twins, as in Keras.
 
     Example:
@@ -114,6 +115,7 @@ class MLP(DenseStack):
         batch_norm: bool = False,
         seed: int | None = None,
         bfloat16: bool = True,
+        outputs: int = 1,
         **kwargs: Any,
     ) -> None:
         defaults = {"kernel_initializer": "glorot_normal", "autocast": False}
@@ -124,11 +126,12 @@ class MLP(DenseStack):
             raise ValueError(f"dropout must be at least 0 and below 1. Received: {dropout}")
         self.hidden_units, self.activation = tuple(hidden_units), activation
         self.dropout, self.batch_norm, self.bfloat16 = dropout, batch_norm, bfloat16
+        self.outputs = outputs
         self.activate = keras.activations.get(activation)
         self.drop = _ByteDropout(dropout, seed=seed, dtype="float32", autocast=False)
 
     def build(self, input_shape: tuple[Any, ...]) -> None:
-        sizes = [input_shape[-1], *self.hidden_units, 1]
+        sizes = [input_shape[-1], *self.hidden_units, self.outputs]
         # A saved optimizer's slots are in this order: the dense layers, then the norms.
         self.denses = [self._dense(at, *sizes[at : at + 2]) for at in range(len(sizes) - 1)]
         self.norms = [_BatchNorm(units) for units in self.hidden_units if self.batch_norm]
@@ -154,7 +157,7 @@ class MLP(DenseStack):
         load_earlier_mlp(self, store)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, int]:
-        return input_shape[0], 1
+        return input_shape[0], self.outputs
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | config_of(self, MLP)

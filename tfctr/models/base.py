@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfctr.layers import MLP, DenseFeatures, FieldEmbedding
 from tfctr.layers.bayesian import BayesianEmbedding
+from tfctr.layers.heads import FurtherHeads
 from tfctr.layers.interaction import flattened
 from tfctr.layers.mlp import DenseStack
 from tfctr.layers.reads import Inputs
@@ -56,7 +59,7 @@ class LogitModel(keras.Model):
 
 
 class CTRModel(LogitModel):
-    """Maps `{"ids", "values"}` to logits of shape (batch, 1).
+    """Maps `{"ids", "values"}` to logits of shape (batch, 1), or (batch, `layout.heads`).
 
     Under a mixed precision policy its network trains in 16 bits. It always predicts in float32.
     See `tfctr.layers.FieldEmbedding` for the arguments, and `BayesianEmbedding` for `shrinkage`.
@@ -81,11 +84,22 @@ class CTRModel(LogitModel):
         table = init_scale, self._joins_rows, seed, embeddings_initializer, embeddings_regularizer
         self.embedding = kind(self.layout, embedding_dim, *table, dtype="float32")
         self.dense_features = DenseFeatures(self.layout, dtype="float32")
-        self.bias = self.add_weight((1,), "zeros", autocast=False, name="w0")
+        self.bias = self.add_weight((self.layout.heads,), "zeros", autocast=False, name="w0")
 
-    def start_at(self, logit: float) -> None:
-        """Makes the untrained model predict about this logit for every row."""
-        self.bias.assign([logit])
+    def start_at(self, logits: ArrayLike) -> None:
+        """Makes the untrained model predict about this logit, or each head's, for every row."""
+        self.bias.assign(np.resize(logits, self.layout.heads).astype("f4"))
+
+    def add_further_heads(self) -> None:
+        if self.layout.heads > 1:
+            shape = len(self.layout.fields), self.embedding.embedding_dim, len(self.layout.dense)
+            self.further = FurtherHeads(self.layout.heads - 1, *shape, dtype="float32")
+
+    def for_each_head(self, inputs: Inputs, terms: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
+        """The first head's terms and, by `add_further_heads`, what the others make of them."""
+        if self.layout.heads == 1:
+            return terms
+        return tf.concat([terms, self.further(terms, vectors, self.dense_features(inputs))], 1)
 
     def add_dense_weights(self) -> None:
         if count := len(self.layout.dense):
@@ -110,6 +124,7 @@ class ShallowModel(CTRModel):
     def __init__(self, layout: Layout, *args: Any, **kwargs: Any) -> None:
         super().__init__(layout, *args, **kwargs)
         self.add_dense_weights()
+        self.add_further_heads()
         self.build()
 
 
@@ -130,7 +145,7 @@ class DeepModel(CTRModel):
         dense = {name: kwargs.pop(name) for name in _DENSE_SETTINGS if name in kwargs}
         super().__init__(layout, embedding_dim, **kwargs)
         seed = derived_seed(self.seed, 1)
-        network = hidden_units, activation, dropout, batch_norm, seed, bfloat16
+        network = hidden_units, activation, dropout, batch_norm, seed, bfloat16, self.layout.heads
         self.mlp = MLP(*network, dtype=self.dtype_policy, **dense)
         self.mlp.build((None, self.network_width()))
         self.build()

@@ -12,7 +12,7 @@ from tfctr.models.base import CTRModel, LogitModel
 
 @keras.saving.register_keras_serializable("tfctr")
 class Blend(LogitModel):
-    """logit = Σ share_m logit_m. Called with `apart`, it gives those logits: (batch, members).
+    """logit = Σ share_m logit_m. Called with `apart`, it gives those logits side by side.
 
     Args:
         paces: For each member, its network's steps as a multiple of the learning rate.
@@ -30,7 +30,9 @@ class Blend(LogitModel):
         self.members, self.paces, self.layout = list(members), tuple(paces), members[0].layout
         self.l2s = tuple(l2s)
         equal = keras.initializers.Constant(1 / len(members))
-        self.shares = self.add_weight((len(members), 1), equal, trainable=False, autocast=False)
+        self.shares = self.add_weight(
+            (len(members), self.layout.heads), equal, trainable=False, autocast=False
+        )
         for member, pace, l2 in zip(members, paces, l2s, strict=True):
             member.embedding.table.l2 = l2
             for weight in member.trainable_weights:
@@ -41,9 +43,13 @@ class Blend(LogitModel):
         if training:
             inputs = inputs | {"reads": list(reads_of(self.layout, inputs))}
         elif self.layout.plain.scaled_widths:
-            inputs = inputs | {"entries": entries_of(self.layout, inputs)}
+            entries = entries_of(self.layout, inputs)
+            fields = entries[1] % len(self.layout.plain.fields)
+            inputs = inputs | {"entries": entries, "entry_fields": fields}
         logits = tf.concat([member(inputs, training=training) for member in self.members], 1)
-        return logits if apart else logits @ self.shares
+        heads = self.layout.heads
+        mixer = tf.reshape(tf.linalg.diag(self.shares.value), [-1, heads])
+        return logits if apart else logits @ mixer
 
     def get_config(self) -> dict[str, Any]:
         members = [keras.saving.serialize_keras_object(member) for member in self.members]

@@ -14,9 +14,12 @@ class DeepFM(DeepModel):
 
     def build(self, input_shape: object = None) -> None:
         self.fm = FMInteraction(dtype="float32")
+        if not self.built:
+            self.add_further_heads()
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         weights, vectors = self.embedding(inputs, training=training)
         linear = tf.reduce_sum(weights, axis=1, keepdims=True)
         deep = self.mlp(self.side_by_side(inputs, vectors), training=training)
-        return self.bias + linear + self.fm(vectors, training=training) + deep
+        shallow = linear + self.fm(vectors, training=training)
+        return self.bias + self.for_each_head(inputs, shallow, vectors) + deep

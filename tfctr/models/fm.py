@@ -17,4 +17,5 @@ class FM(ShallowModel):
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         weights, vectors = self.embedding(inputs, training=training)
-        return self.bias + self.linear(inputs, weights) + self.fm(vectors, training=training)
+        terms = self.linear(inputs, weights) + self.fm(vectors, training=training)
+        return self.bias + self.for_each_head(inputs, terms, vectors)

@@ -3,7 +3,9 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfctr.layers import FMInteraction
 from tfctr.layers.reads import Inputs
@@ -30,13 +32,17 @@ class FNN(DeepModel):
         if self.keeps_fm and not self.built:
             self.fm = FMInteraction(dtype="float32")
             self.add_dense_weights()
+            self.add_further_heads()
             self.mlp.denses[-1].kernel.assign(tf.zeros(self.mlp.denses[-1].kernel.shape))
 
     @classmethod
-    def from_fm(cls, fm: FM, **kwargs: Any) -> "FNN":
-        """An FNN whose w0, w and v are copies of a trained FM's. It takes `FNN`'s arguments."""
-        fnn = cls(fm.layout, fm.embedding.embedding_dim, shrinkage=fm.shrinkage, **kwargs)
-        fnn.bias.assign(fm.bias)
+    def from_fm(cls, fm: FM, layout: Layout | None = None, **kwargs: Any) -> "FNN":
+        """An FNN whose w0, w and v are copies of a trained FM's. It takes `FNN`'s arguments.
+
+        A `layout` may have more heads than the FM's.
+        """
+        fnn = cls(layout or fm.layout, fm.embedding.embedding_dim, shrinkage=fm.shrinkage, **kwargs)
+        fnn.bias.assign(np.resize(fm.bias.numpy(), fnn.bias.shape))
         fnn.embedding.set_weights(fm.embedding.get_weights())
         if fnn.keeps_fm and fm.layout.dense:
             fnn.dense_weights.assign(fm.dense_weights)
@@ -45,16 +51,19 @@ class FNN(DeepModel):
     def network_width(self) -> int:
         return 1 + len(self.layout.fields) + super().network_width()
 
-    def start_at(self, logit: float) -> None:
-        if not self.keeps_fm:
-            self.mlp.denses[-1].bias.assign([logit])
+    def start_at(self, logits: ArrayLike) -> None:
+        logits = np.resize(logits, self.layout.heads).astype("f4")
+        if self.keeps_fm:
+            self.bias.assign(np.append(self.bias.numpy()[:1], logits[1:]))
+        else:
+            self.mlp.denses[-1].bias.assign(logits)
 
     def first_layer(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         """z, then any dense features: (batch, n)."""
         return self._z(inputs, self.embedding(inputs, training=training))
 
     def _z(self, inputs: Inputs, rows: tf.Tensor) -> tf.Tensor:
-        bias = tf.broadcast_to(self.bias.value, [tf.shape(rows)[0], 1])
+        bias = tf.broadcast_to(self.bias.value[:1], [tf.shape(rows)[0], 1])
         return self.side_by_side(inputs, bias, rows)
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
@@ -62,8 +71,10 @@ class FNN(DeepModel):
         logits = self.mlp(self._z(inputs, rows), training=training)
         if self.keeps_fm:
             weights, vectors = tf.split(rows, [1, self.embedding.embedding_dim], 2)
-            logits += self.bias + self.linear(inputs, tf.squeeze(weights, 2))
-            logits += self.fm(vectors, training=training)
+            terms = self.linear(inputs, tf.squeeze(weights, 2)) + self.fm(
+                vectors, training=training
+            )
+            logits += self.bias + self.for_each_head(inputs, terms, vectors)
         return logits
 
     def get_config(self) -> dict[str, Any]:

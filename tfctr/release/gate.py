@@ -10,11 +10,19 @@ import numpy as np
 from tfctr import schema
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.history import History
+from tfctr.dataset.labels import FEWEST_CLICKS, Labels
 from tfctr.dataset.partition import ENDS_LOW
-from tfctr.dataset.rows import FEWEST_CLICKS, Labels
-from tfctr.evaluation.review import Finding, Review, nearest_expected, review_day
+from tfctr.evaluation.review import (
+    Finding,
+    Review,
+    about,
+    nearest_expected,
+    objections_in,
+    review_labels,
+)
 from tfctr.evaluation.validation import half_of
 from tfctr.features.census import hashes_of
+from tfctr.schema import CLICK, Head
 from tfctr.significance import auc_error
 from tfctr.trained import Evidence, TrainedModel
 
@@ -40,6 +48,7 @@ class Ruling:
         objections: Why the candidate may not be published; empty if it may.
         basis: Which rows were compared, or why none were.
         candidate, published: Each model's metrics on those rows.
+        labels: The same two for each label after the first.
         accepted: What would have been objections, had it not lasted.
     """
 
@@ -48,6 +57,7 @@ class Ruling:
     candidate: dict[str, Any] | None = None
     published: dict[str, Any] | None = None
     accepted: list[str] = dataclasses.field(default_factory=list)
+    labels: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 def judge_first(candidate: TrainedModel) -> list[str]:
@@ -71,20 +81,32 @@ def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: H
     if changes := input_changes(published.features.columns, candidate.features.columns):
         objection = f"it changes the inputs, which would break live clients: {'; '.join(changes)}"
         return Ruling([objection], "The models were not compared, as their inputs differ.")
+    before, after = ([head.name for head in own.features.heads] for own in (published, candidate))
+    if before != after:
+        objection = (
+            f"it changes the outputs from {before} to {after}, which would break live clients"
+        )
+        return Ruling([objection], "The models were not compared, as their outputs differ.")
     ruling = _compared(candidate, published)
     # A small refresh has no validation of its own to judge.
     is_validated = not (candidate.evidence and candidate.evidence.is_small)
-    ruling.objections += _without_skill(candidate, published) if is_validated else []
+    for head in candidate.features.heads if is_validated else ():
+        ruling.objections += _without_skill(candidate, published, head)
     ruling.objections += _withdrawn(candidate, history)
     evidence, is_warm = candidate.evidence, lineage.continues(published.record.lineage)
     if evidence and len(rows := _new_rows(candidate, evidence, published)):
         more = [Finding(ENDS_LOW)] * (ENDS_LOW in lineage.day.findings)
         more += _sudden_rise(candidate, published) if is_warm and is_validated else []
-        review = review_day(rows, lineage.sources, published, history, more)
-        lineage.day = review.day
-        ruling.accepted = [finding.objection for finding in review.lasting if finding.objection]
-        odd_day = review.objections or (
-            [] if is_warm else _other_level(candidate, evidence, published, review)
+        reviews = review_labels(rows, lineage.sources, published, history, more)
+        lineage.day = reviews[CLICK].day
+        ruling.accepted = [
+            about(head, finding.objection)
+            for head, review in reviews.items()
+            for finding in review.lasting
+            if finding.objection
+        ]
+        odd_day = objections_in(reviews) or (
+            [] if is_warm else _other_level(candidate, evidence, published, reviews[CLICK])
         )
         if odd_day or (ruling.objections and is_warm):
             lineage.at_fault = _sources_at_fault(rows, evidence.sources, published, history)
@@ -138,7 +160,7 @@ def _sources_at_fault(
 
     def is_odd(number: int) -> bool:
         own = rows.where(np.asarray(rows.labels.sources) == number)
-        return bool(review_day(own, sources[number], published, history).objections)
+        return bool(objections_in(review_labels(own, sources[number], published, history)))
 
     odd = list(filter(is_odd, numbers)) if 1 < len(numbers) <= _BLAMED_SOURCES else []
     return [digest for number in odd or numbers for digest in sources[number]]
@@ -174,8 +196,8 @@ def _other_level(
     """A warm start holds its level by itself, but a model from scratch takes an odd day's."""
     block = candidate.record.held_out
     labels = block.labels.of_all_traffic(candidate.record.recipe)
-    new = labels.mean(evidence.scores)
-    old = labels.mean(published.score(_as_read_by(published, block)))
+    new = labels.mean(evidence.scores[:, 0])
+    old = labels.mean(published.score(_as_read_by(published, block))[:, 0])
     slack = max(_LEVEL_ALLOWANCE, 1 + 3 / math.sqrt(max(review.day.clicks, 1)))
     if review.level_has_shifted or new == nearest_expected(new, old, review.usual_level, slack):
         return []
@@ -199,24 +221,33 @@ def _compared(candidate: TrainedModel, published: TrainedModel) -> Ruling:
     if record.metrics["valid"].get("trained_on"):
         objections.append("it had learned its validation rows before, so it can't be judged")
     labels = block.labels.of_all_traffic(record.recipe)
+    heads = candidate.features.heads
     if before and before.is_small:
-        if len(block):
-            objections += _higher_loss(labels, *(_fair_scores(model, block) for model in learners))
+        scores = [_fair_scores(model, block) for model in learners] if len(block) else []
+        for head in heads if scores else ():
+            if (own := labels.of(head)).weights.any():
+                found = _higher_loss(own, *(each[:, head.number] for each in scores))
+                objections += [about(head, text) for text in found]
         basis = "The rows were too few to hold any out, so both models were scored on all of them."
         return Ruling(objections, basis)
     if not labels.has_both_classes():
         basis = "The models were not compared: that takes clicks and non-clicks new to both."
         return Ruling(objections, f"{basis} Give new rows with --test.")
-    new = before.scores[is_fair] if before else _fair_scores(candidate, block)
-    old = _fair_scores(published, block)
-    objections += _higher_loss(labels, new, old)
-    if labels.has_enough_clicks:
-        objections += _lower_auc(labels, new, old)
-        # The level is set on more than the latest rows, whose own click rate is a poor guide.
-        if not (before and record.recipe.calibrate):
-            objections += _miscalibrated(labels, new, old)
+    scores = [before.scores[is_fair] if before else _fair_scores(candidate, block)]
+    scores.append(_fair_scores(published, block))
+    summaries = {}
+    for head in heads:
+        own, (new, old) = labels.of(head), (each[:, head.number] for each in scores)
+        found = _higher_loss(own, new, old) if own.has_both_classes() else []
+        if own.has_enough_clicks:
+            found += _lower_auc(own, new, old)
+            # The level is set on more than the latest rows, whose own click rate is a poor guide.
+            if not (before and record.recipe.calibrate):
+                found += _miscalibrated(own, new, old)
+        objections += [about(head, text) for text in found]
+        summaries[head.name] = {"candidate": own.summary(new), "published": own.summary(old)}
     basis = f"Both models were scored on {len(block):,} {kind} rows that neither was trained on."
-    return Ruling(objections, basis, labels.summary(new), labels.summary(old))
+    return Ruling(objections, basis, *summaries.pop(CLICK.name).values(), labels=summaries)  # type: ignore[arg-type, misc]
 
 
 def _are_fair(
@@ -255,16 +286,14 @@ def _fair_scores(model: TrainedModel, block: Block) -> np.ndarray:
     block, columns = _as_read_by(model, block), model.features.columns
     calibrations = model.record.calibrations
     logits, hashes = model.logits(model.features.encode(block)), hashes_of(block, columns)
-    halves = np.choose(
-        half_of(hashes), [calibration(logits) for calibration in calibrations.halves]
-    )
-    calibrated_on = np.isin(hashes, hashes_of(model.record.held_out, columns))
-    return np.where(calibrated_on, halves, calibrations.served(logits))
+    served, *halves = (calibrations.outputs(logits, model.features.heads, h) for h in (None, 0, 1))
+    calibrated_on = np.isin(hashes, hashes_of(model.record.held_out, columns))[:, None]
+    return np.where(calibrated_on, np.choose(half_of(hashes)[:, None], halves), served)
 
 
-def _without_skill(candidate: TrainedModel, published: TrainedModel) -> list[str]:
+def _without_skill(candidate: TrainedModel, published: TrainedModel, head: Head) -> list[str]:
     """Broken labels break the validation rows too, where predicting the mean then looks best."""
-    ours, theirs = candidate.record.metrics["valid"], published.record.metrics["valid"]
+    ours, theirs = (model.record.results_of(head)["valid"] for model in (candidate, published))
     error = _auc_error(ours)
     at_chance = ours["auc"] < 0.5 + _SKILLED_FROM * error
     fallen = (theirs["auc"] or 0) - ours["auc"] > _STANDARD_ERRORS * math.hypot(
@@ -274,7 +303,7 @@ def _without_skill(candidate: TrainedModel, published: TrainedModel) -> list[str
         f"its validation AUC, {ours['auc']:.4f}, is no better than chance, where the published "
         f"model's was {theirs['auc'] or 0:.4f}: check the labels"
     )
-    return [objection] if at_chance and fallen else []
+    return [about(head, objection)] if at_chance and fallen else []
 
 
 def _auc_error(summary: dict[str, Any]) -> float:

@@ -39,9 +39,9 @@ def publish(
             release_freed_memory()
             save_run(trained, place)
             release_freed_memory()
-            write_saved_model(place / "export", features, trained.model, record.calibrations.served)
+            write_saved_model(place / "export", features, trained.model, record.calibrations)
             rows = record.held_out.take(np.arange(min(len(record.held_out), _CHECKED_ROWS)))
-            checked = place / "export", features.columns, rows, trained.score(rows)
+            checked = place / "export", features, rows, trained.score(rows)
             # Loading the export is C++'s work, and drawing the report Python's.
             page = thread.submit(render_report, record.metrics)
             check_saved_model(*checked)

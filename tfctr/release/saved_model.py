@@ -10,11 +10,11 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfctr import schema
-from tfctr.calibration import Calibration
 from tfctr.dataset.blocks import Block
 from tfctr.errors import TrainingError
 from tfctr.features.fitted import Features
 from tfctr.features.keys import as_input
+from tfctr.record import Calibrations
 from tfctr.release.signatures import serving_module
 from tfctr.schema import Column
 
@@ -23,9 +23,9 @@ _TOLERANCE = 1e-4
 
 
 def write_saved_model(
-    folder: Path, features: Features, model: keras.Model, calibration: Calibration
+    folder: Path, features: Features, model: keras.Model, calibrations: Calibrations
 ) -> None:
-    module, signatures = serving_module(features, model, calibration)
+    module, signatures = serving_module(features, model, calibrations)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     try:
         tf.saved_model.save(module, str(folder), signatures, options)
@@ -51,10 +51,9 @@ def _warm_up_request(columns: Sequence[Column], rows: int) -> bytes:
     return log.SerializeToString()
 
 
-def check_saved_model(
-    folder: Path, columns: Sequence[Column], rows: Block, expected: np.ndarray
-) -> None:
+def check_saved_model(folder: Path, features: Features, rows: Block, expected: np.ndarray) -> None:
     """Loads the export as a server would, in a session, and compares its scores of these rows."""
+    columns = features.columns
     inputs = {
         name: as_input(rows.values[column.name], column).numpy()[rows.codes[column.name]]
         for column, name in zip(columns, schema.input_names(columns), strict=True)
@@ -65,7 +64,9 @@ def check_saved_model(
         graph = load(session, [tf.saved_model.SERVING], str(folder))
         signature = graph.signature_def[schema.SERVING_SIGNATURE]
         feeds = {tensor.name: inputs[name] for name, tensor in signature.inputs.items()}
-        served = session.run(signature.outputs[schema.OUTPUT].name, feeds)
+        served = np.transpose(
+            session.run([signature.outputs[h.name].name for h in features.heads], feeds)
+        )
     if not (gap := np.abs(served - expected).max()) <= _TOLERANCE:
         raise TrainingError(
             f"The export's scores differ from the model's by {gap:.2g}, "

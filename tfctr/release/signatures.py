@@ -1,5 +1,7 @@
 """The served graph: raw columns in, click probabilities out."""
 
+import functools
+import json
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,23 +10,26 @@ import keras
 import tensorflow as tf
 
 from tfctr import schema
-from tfctr.calibration import Calibration
 from tfctr.features.fitted import Features
 from tfctr.features.graph import Request, lengths_of, shapes_of
 from tfctr.features.joins import StoredTable
 from tfctr.features.tokens import Tokens
+from tfctr.layers.embedding import CHEAPLY_COPIED
+from tfctr.models import Blend
+from tfctr.record import Calibrations
 from tfctr.release.examples import parse_examples
 from tfctr.release.guards import guarded
 from tfctr.schema import Column
 
-_LARGEST_CONSTANT = 2**20
+Outputs = dict[str, tf.Tensor]
+
 # Every row takes each list's full width, even if the list is empty or was sent only once.
 _MAX_LIST_SLOTS = 2**22
 _LEAST_ROWS = 1024
 
 
 def serving_module(
-    features: Features, model: keras.Model, calibration: Calibration
+    features: Features, model: keras.Model, calibrations: Calibrations
 ) -> tuple[tf.Module, dict[str, Any]]:
     """What to save, and its signatures. It holds each weight once and no optimizer state."""
     columns = features.columns
@@ -35,12 +40,13 @@ def serving_module(
     # Only training reads how often each row occurs.
     weights = [w for w in model.weights if w.trainable or not w.name.startswith("row_counts")]
     # The server works out at loading whatever depends on constants alone, such as batch norm.
-    constants = [(weight, weight.numpy()) for weight in weights if _is_small(weight)]
+    is_small = functools.partial(_is_small, with_tables=isinstance(model, Blend))
+    constants = [(weight, weight.numpy()) for weight in weights if is_small(weight)]
 
     list_slots = sum(field.slots for field in features.fields if field.reads_tokens)
     list_slots += sum(column.width for column in columns)
 
-    def ctr(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    def ctr(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> Outputs:
         values = {column.name: tensor for column, tensor in zip(given, tensors, strict=True)}
         rows, lengths = _checked_lengths(tensors, [names[column] for column in given], given)
         if list_slots:
@@ -63,40 +69,60 @@ def serving_module(
         inputs = Request(features, values, codes, tokens).encode(features.fields)
         with keras.StatelessScope(constants):
             logits = model(inputs, training=False)
-        return tf.sigmoid(tf.reshape(logits, [-1]) * calibration.scale + calibration.offset)
+        return _outputs(logits, features.heads, calibrations)
 
-    def scorer(given: Sequence[Column]) -> tuple[Callable[..., tf.Tensor], Any]:
+    def scorer(given: Sequence[Column]) -> tuple[Callable[..., Outputs], Any]:
         """A function of these columns, and its signature."""
         own = [specs[column] for column in given]
         score = tf.function(lambda tensors: ctr(given, tensors), [own], autograph=False)
-        return score, _signature(lambda *tensors: {schema.OUTPUT: score(list(tensors))}, own)
+        return score, _signature(lambda *tensors: score(list(tensors)), own)
 
     score, of_all_columns = scorer(columns)
-    description = schema.describe_inputs(columns)
+    described = {"columns": schema.describe_inputs(columns)}
+    if len(features.heads) > 1:
+        described["outputs"] = json.dumps([head.name for head in features.heads])
     signatures = {
         schema.SERVING_SIGNATURE: of_all_columns,
-        schema.EXAMPLES_SIGNATURE: _signature(
-            lambda examples: {"outputs": score(parse_examples(examples, columns))},
-            [tf.TensorSpec([None], tf.string, "inputs")],
-        ),
         schema.COLUMNS_SIGNATURE: _signature(
-            lambda request: {"columns": tf.fill(tf.shape(request), description)},
+            lambda request: {n: tf.fill(tf.shape(request), text) for n, text in described.items()},
             [tf.TensorSpec([None], tf.string, "request")],
         ),
     }
+    # TF Serving's Regress takes a signature with one output, so each label has its own.
+    serialized = [tf.TensorSpec([None], tf.string, "inputs")]
+    parsed = tf.function(
+        lambda own: score(parse_examples(own, columns)), serialized, autograph=False
+    )
+    for head in features.heads:
+        name = schema.EXAMPLES_SIGNATURE + f"_{head.name}" * bool(head.number)
+        signatures[name] = _signature(
+            lambda own, n=head.name: {"outputs": parsed(own)[n]}, serialized
+        )
     if tables:
         signatures[schema.JOINED_SIGNATURE] = of_all_columns
         signatures[schema.SERVING_SIGNATURE] = scorer([c for c in columns if not c.key])[1]
     # Tracking the Keras model itself would save its optimizer too.
     module = tf.Module()
-    module.weights = [weight.value for weight in weights if not _is_small(weight)]
+    module.weights = [weight.value for weight in weights if not is_small(weight)]
     module.table = features.table
     module.sides = [variable for table in tables for variable in table.variables]
     return module, signatures
 
 
-def _is_small(weight: keras.Variable) -> bool:
-    return weight.name != "table" and math.prod(weight.shape) <= _LARGEST_CONSTANT
+def _outputs(
+    logits: tf.Tensor, heads: Sequence[schema.Head], calibrations: Calibrations
+) -> Outputs:
+    each = [logits] if len(heads) == 1 else tf.split(logits, len(heads), axis=1)
+    outputs: Outputs = {}
+    for head, own in zip(heads, each, strict=True):
+        line = calibrations.of(head).served
+        score = tf.sigmoid(tf.reshape(own, [-1]) * line.scale + line.offset)
+        outputs[head.name] = score * outputs[schema.OUTPUT] if head.after_click else score
+    return outputs
+
+
+def _is_small(weight: keras.Variable, with_tables: bool) -> bool:
+    return (with_tables or weight.name != "table") and math.prod(weight.shape) <= CHEAPLY_COPIED
 
 
 def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:

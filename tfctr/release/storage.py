@@ -97,7 +97,8 @@ def folder_history(folder: ModelFolder, served: Record) -> History:
         lineage.day.learned = False
         if lineage.withdrawn or folder.was_withdrawn(number):
             withdrawn |= dict.fromkeys(lineage.consumed, number)
-            lineage.day.findings = {}
+            for day in lineage.day, *lineage.day.further.values():
+                day.findings = {}
         else:
             refused |= dict.fromkeys(lineage.at_fault, number)
         history = history.after(lineage.day)

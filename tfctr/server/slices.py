@@ -25,7 +25,7 @@ def slices(signature: str, inputs: Inputs, columns: Mapping[str, Column]) -> Ite
     lists = [name for name in inputs if name in columns and columns[name].is_split]
     # A side table's lists and vectors swell a request that holds none.
     swells = any(column.is_split or column.width for column in columns.values())
-    if signature == EXAMPLES_SIGNATURE and list(inputs) == ["inputs"]:
+    if signature.startswith(EXAMPLES_SIGNATURE) and list(inputs) == ["inputs"]:
         return _example_slices(inputs, len(columns))
     if signature in (SERVING_SIGNATURE, JOINED_SIGNATURE) and swells:
         return _list_slices(inputs, lists)

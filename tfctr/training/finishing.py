@@ -10,11 +10,12 @@ from tfctr.dataset.history import Day, History
 from tfctr.dataset.overview import first_day
 from tfctr.dataset.partition import ENDS_LOW
 from tfctr.evaluation.results import measure_run
-from tfctr.evaluation.review import Finding, review_day
+from tfctr.evaluation.review import Finding, Review, review_labels
 from tfctr.evaluation.validation import half_of
 from tfctr.features.census import hashes_of
 from tfctr.recipe import Recipe
 from tfctr.record import Baseline, Calibrations, Lineage, Record
+from tfctr.schema import CLICK, Head
 from tfctr.trained import Evidence, TrainedModel
 from tfctr.training.calibrating import Calibrator
 from tfctr.training.growth import copy_model
@@ -43,32 +44,33 @@ def finish(
     # Were sampled-out non-clicks left for the gate, its rows would hold too few clicks.
     thinned = [hashes_of(block, log.columns) for block in log.thinned()]
     seen = census.seen.including(np.concatenate([np.zeros(0, np.uint64), *thinned]))
-    review, consumed = None, sources
+    heads, consumed = features.heads, sources
+    reviews: dict[Head, Review] = {}
     if earlier:
         more = [Finding(ENDS_LOW)] * log.ends_low
-        review = review_day(log.overview, sources, earlier, history, more)
+        reviews = review_labels(log.overview, sources, earlier, history, more)
         seen, consumed = seen.after(earlier.record.seen), earlier.record.lineage.consumed + sources
 
-    calibrator = Calibrator(last, rows, log, recipe, earlier, review)
+    calibrators = [Calibrator(last, rows, log, recipe, h, earlier, reviews.get(h)) for h in heads]
     if earlier and log.is_small:
         scores = fair_scores = earlier.score(log.valid)
         learn_latest(last, rows, recipe, trainer)
-        served = calibrator.after_small_refresh(scores)
-        halves = served, served
+        calibrations = _together(heads, [own.after_small_refresh() for own in calibrators])
     else:
-        served, halves, logits = calibrator.on_validation_rows()
-        own_half = half_of(hashes_of(log.valid, log.columns))
-        scores, fair_scores = served(logits), np.choose(own_half, [half(logits) for half in halves])
-        level = calibrator.mean_score(served) if rows.latest else 0
+        logits = last.logits(rows.valid)
+        each = [own.on_validation_rows(logits) for own in calibrators]
+        calibrations = _together(heads, each)
+        scores, *halves = (calibrations.outputs(logits, heads, half) for half in (None, 0, 1))
+        fair_scores = np.choose(half_of(hashes_of(log.valid, log.columns))[:, None], halves)
+        pairs = list(zip(calibrators, each, strict=True)) if rows.latest else []
+        levels = [calibrator.mean_score(own.served) for calibrator, own in pairs]
         learn_latest(last, rows, recipe, trainer)
-        if rows.latest:
-            served = calibrator.for_next_period(calibrator.moved_to(level, served))
+        for (calibrator, own), level in zip(pairs, levels, strict=True):
+            own.served = calibrator.for_next_period(calibrator.moved_to(level, own.served))
 
-    positions = dict(zip(log.positions, last.position_biases.tolist(), strict=True))
-    day = review.day if review else _first_day(log, unseen)
+    day = reviews[CLICK].day if reviews else _first_day(log, unseen)
     lineage = Lineage(sources, consumed[-_REMEMBERED_SOURCES:], log.valid_digests, day, history)
     lineage.chance, lineage.learned_held_out = log.chance, log.learns_latest or log.is_small
-    calibrations = Calibrations(served, halves, positions)
     baseline = Baseline(census.missing, unseen)
     record = Record(
         recipe, {}, log.inputs, calibrations, baseline, lineage, log.valid, seen, log.sides
@@ -89,12 +91,20 @@ def finish(
     return trained
 
 
-def _first_day(log: ClickLog, unseen: dict[str, float]) -> Day:
-    labels = log.overview.labels
-    day = first_day(labels, log.summaries, unseen, log.period)
+def _together(heads: Sequence[Head], each: Sequence[Calibrations]) -> Calibrations:
+    each[0].further = {head.name: each[head.number] for head in heads[1:]}
+    return each[0]
+
+
+def _first_day(log: ClickLog, unseen: dict[str, float], head: Head = CLICK) -> Day:
+    labels = log.overview.labels.given(head)
+    day = first_day(labels, {} if head.number else log.summaries, unseen, log.period)
     if log.recent_from is not None:
-        day.level = labels.take(np.flatnonzero(np.asarray(labels.times) >= log.recent_from)).rate
-    day.findings = History().streaks([ENDS_LOW] * log.ends_low, log.period)
+        recent = labels.take(np.flatnonzero(np.asarray(labels.times) >= log.recent_from))
+        day.level = recent.rate or day.level
+    if not head.number:
+        day.findings = History().streaks([ENDS_LOW] * log.ends_low, log.period)
+        day.further = {own.name: _first_day(log, {}, own) for own in log.inputs.heads[1:]}
     return day
 
 

@@ -36,10 +36,7 @@ def learn_latest(phase: Phase, rows: EncodedLog, recipe: Recipe, trainer: Traine
     count_rows(phase.model, [latest])
     # As many earlier rows keep the model from taking the last hours for the whole day.
     earlier = next(rows.train.shuffled(recipe.epochs, [min(len(latest), rows.train.rows)]))
-    labels = latest.labels
-    thinned = labels.but(
-        weights=np.where(labels.clicks > 0, 1, np.float32(recipe.negative_rate)) * labels.weights
-    )
+    thinned = latest.labels.with_non_clicks_times(recipe.negative_rate)
     mixed = RowStore(
         [earlier.followed_by(latest.but(labels=thinned))], recipe.seed, recipe.cache_dir
     )

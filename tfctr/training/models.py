@@ -1,5 +1,6 @@
 """Builds the model that the settings describe and takes it through its phases."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -36,8 +37,12 @@ def train_phases(
     """Trains from scratch. The last phase holds the model; an FNN's first one holds its FM."""
     scope = trainer.cluster.strategy.scope
     layout, store = rows.features.layout, rows.train
-    base_logit = float(logit(store.click_weight / store.total_weight))
-    biases = np.zeros(positions, np.float32)
+    heads, some = rows.features.heads, next(iter(store)).labels
+    rates = [store.click_weight / store.total_weight, *(some.given(own).rate for own in heads[1:])]
+    base_logits, biases = (
+        logit(np.clip(rates, 1e-5, 1)),
+        np.zeros((positions, len(heads)), np.float32),
+    )
     settings = [
         own.updated(seed=derived_seed(recipe.seed, 100 + at) if at else recipe.seed)
         for at, own in enumerate(recipe.of_members())
@@ -45,11 +50,11 @@ def train_phases(
 
     def blended(members: list[Any]) -> keras.Model:
         for member in members:
-            member.start_at(base_logit)
+            member.start_at(base_logits)
         paces = [own.learning_rate / recipe.learning_rate for own in settings]
         return Blend(members, paces, [own.l2 for own in settings]) if recipe.members else members[0]
 
-    def train(name: str, model: keras.Model, own: Recipe, **more: Any) -> Phase:
+    def train(name: str, model: keras.Model, own: Recipe, biases: np.ndarray, **more: Any) -> Phase:
         with scope():
             compile_model(model, own)
         return trainer.train(name, model, rows, own, biases, **more)
@@ -57,29 +62,30 @@ def train_phases(
     if recipe.model != "fnn" or recipe.pretrain == "none":
         with scope():
             if make_model:
-                require_logits(model := make_model(layout), rows.valid.inputs)
+                require_logits(model := make_model(layout), rows.valid.inputs, len(heads))
             else:
                 model = blended([_new_model(recipe.model, layout, own) for own in settings])
         count_rows(model, store)
-        phase = train(recipe.model, model, recipe)
+        phase = train(recipe.model, model, recipe, biases)
         if not is_built_in(model):
             leave_mixed_precision(model)
         return [phase]
 
     with scope():
-        fms = blended([_new_model("fm", layout, own) for own in settings])
+        of_clicks = dataclasses.replace(layout, heads=1)
+        fms = blended([_new_model("fm", of_clicks, own) for own in settings])
     count_rows(fms, store)
     own = recipe.updated(
         epochs=recipe.fm_epochs or recipe.epochs,
         learning_rate=recipe.fm_learning_rate or recipe.learning_rate,
         l2=recipe.fm_l2 or 0.0,
     )
-    first = train("fm", fms, own, is_last=False)
-    biases, keeps_fm = first.position_biases, recipe.pretrain == "fm"
+    first, keeps_fm = train("fm", fms, own, biases[:, :1], is_last=False), recipe.pretrain == "fm"
+    biases[:, :1] = first.position_biases
     with scope():
         fnns = blended(
             [
-                FNN.from_fm(fm, **_network_arguments(own), seed=own.seed, keeps_fm=keeps_fm)
+                FNN.from_fm(fm, layout, **_network_arguments(own), seed=own.seed, keeps_fm=keeps_fm)
                 for fm, own in zip(members_of(fms), settings, strict=True)
             ]
         )
@@ -89,7 +95,9 @@ def train_phases(
         trainer.progress.say(f"rbm: reconstruction error of each layer: {listed}")
         for weight in fnn.mlp.weights:
             weight.assign(trainer.cluster.as_on_chief(weight.numpy()))
-    return [first, train("fnn", fnns, recipe, start=first.best if keeps_fm else None)]
+    # With further labels, the FM's cost is no measure for the FNN's.
+    start = first.best if keeps_fm and len(heads) == 1 else None
+    return [first, train("fnn", fnns, recipe, biases, start=start)]
 
 
 def count_rows(model: keras.Model, blocks: Iterable[Rows]) -> None:

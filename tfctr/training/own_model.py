@@ -16,7 +16,7 @@ _ROWS = 61
 _RANDOM_TRIALS = 20
 
 
-def require_logits(model: Any, rows: dict[str, np.ndarray]) -> None:
+def require_logits(model: Any, rows: dict[str, np.ndarray], heads: int = 1) -> None:
     """Builds the model on some of these rows, and refuses it unless it gives one logit for each."""
     if not isinstance(model, keras.Model):
         raise InputError(f"model must give a Keras model, not {type(model).__name__}.")
@@ -24,11 +24,12 @@ def require_logits(model: Any, rows: dict[str, np.ndarray]) -> None:
     inputs = {name: tf.constant(rows[name][chosen]) for name in ("ids", "values")}
     output = model(inputs | {"ids": tf.zeros_like(inputs["ids"])}, training=False)
     _keep_inputs_exact(model)
-    if not tf.is_tensor(output) or not output.shape[:1] == [_ROWS] == [np.size(output)]:
+    if not tf.is_tensor(output) or output.shape[:1] != [_ROWS] or np.size(output) != _ROWS * heads:
         shapes = keras.tree.map_structure(lambda part: tuple(np.shape(part)), output)
         raise InputError(
-            f"Your model must give one logit for each row, in one tensor of shape (batch, 1). For "
-            f"{_ROWS} rows it gave {shapes}. End it in keras.layers.Dense(1), with no activation."
+            f"Your model must give one logit for each row{' and label' * (heads > 1)}, in one "
+            f"tensor of shape (batch, {heads}). For {_ROWS} rows it gave {shapes}. End it in "
+            f"keras.layers.Dense({heads}), with no activation."
         )
     # An untrained logit may lie in [0, 1] too, but not whatever the weights are.
     bounded = False

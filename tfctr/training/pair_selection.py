@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from tfctr.dataset.rows import Labels
+from tfctr.dataset.labels import Labels
 from tfctr.features.clicks import RATE_BUCKETS, rate_buckets
 from tfctr.metrics import logit, sigmoid
 

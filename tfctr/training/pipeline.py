@@ -29,9 +29,7 @@ def train_new(
     phases = train_phases(rows, recipe, trainer, len(log.positions), make_model)
     members, last = [], phases[-1]
     if isinstance(last.model, Blend):
-        members = settle_shares(
-            last.model, rows.valid, last.position_biases, recipe, trainer.cluster
-        )
+        members = settle_shares(last.model, rows, last.position_biases, recipe, trainer.cluster)
     trained = finish(phases, rows, recipe, preparation, trainer)
     for described, measured in zip(trained.record.metrics["members"], members, strict=True):
         described |= measured
@@ -52,8 +50,8 @@ def train_on(
     if trainer.cluster.replicas > 1:
         with trainer.cluster.strategy.scope():
             model = copy_model(model, layout, recipe)
-    known = earlier.record.calibrations.position_biases
-    biases = np.array([known.get(position, 0.0) for position in log.positions], np.float32)
+    known = [earlier.record.calibrations.of(head).position_biases for head in log.inputs.heads]
+    biases = np.array([[own.get(p, 0.0) for p in log.positions] for own in known], np.float32).T
     steps = one_pass(recipe) if log.is_small else recipe
     model.optimizer.learning_rate = steps.learning_rate
     phase = trainer.train(recipe.model, model, rows, steps, biases, least_epochs=1)

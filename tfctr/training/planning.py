@@ -30,7 +30,7 @@ def plan(log: ClickLog) -> Recipe:
         pairs = _pairs(log, draft) if config.rates is None else []
         choices["rates"] = [*choices.get("rates", []), *pairs]
         fields = max(len(draft.layout.fields) + len(pairs), 1)
-    return recipe_for(config, log.train_rows, choices, fields, log.sample.labels.rate)
+    return recipe_for(config, log.train_rows, choices, fields, log.sample.labels.rate, log.row_size)
 
 
 def _for_its_time(log: ClickLog) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import numpy as np
 from tfctr.allocator import release_freed_memory
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.clicklog import ClickLog
-from tfctr.dataset.rows import Labels, Rows
+from tfctr.dataset.labels import Labels
+from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows
 from tfctr.dataset.timeline import Folds, Timeline

@@ -2,15 +2,18 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.dataset.rows import Labels, Rows
+from tfctr.dataset.labels import Labels
+from tfctr.dataset.rows import Rows
 from tfctr.models.blend import Blend, members_of
 from tfctr.optimizers import LazyAdam, unwrapped
+from tfctr.schema import CLICK, Head
 from tfctr.training.cluster import Cluster
 from tfctr.training.own_model import is_built_in, is_mixed
 
@@ -36,8 +39,10 @@ class Stepper:
         position_biases: np.ndarray,
         cluster: Cluster,
         total_steps: float = math.inf,
+        heads: Sequence[Head] = (CLICK,),
+        kept_negatives: float = 1.0,
     ) -> None:
-        self._model = model
+        self._model, self._heads, self._kept_negatives = model, heads, kept_negatives
         self._cluster = cluster
         self._replica_rows = -(-batch_size // cluster.replicas)
         self.batch_size = self._replica_rows * cluster.replicas
@@ -69,7 +74,8 @@ class Stepper:
 
     @property
     def position_logits(self) -> np.ndarray:
-        return np.ravel([biases.numpy() for biases in self.position_biases])
+        """(positions, heads)."""
+        return np.reshape([own.numpy() for own in self.position_biases], (-1, len(self._heads)))
 
     def arrange(self, rows: Rows) -> Batches:
         """This worker's share of whole batches: (steps, local replicas, rows, ...)."""
@@ -77,7 +83,7 @@ class Stepper:
         shape = (steps, cluster.workers, cluster.local_replicas, self._replica_rows)
         return tf.nest.map_structure(
             lambda array: tf.constant(array.reshape(shape + array.shape[1:])[:, cluster.worker]),
-            (rows.inputs, rows.labels.for_loss().arrays()),
+            (rows.inputs, rows.labels.for_loss(self._heads, self._kept_negatives).arrays()),
         )
 
     def train(self, batches: Batches, cooling: float = 1.0) -> float:
@@ -127,11 +133,13 @@ class Stepper:
         with tf.GradientTape() as tape:
             # Each member of a blend learns by itself, which keeps their mistakes apart.
             apart, members = {"apart": True} if isinstance(model, Blend) else {}, members_of(model)
-            logits = tf.reshape(model(inputs, training=True, **apart), [-1, len(members)])
-            logits = tf.cast(tf.transpose(logits), tf.float32)
+            logits = tf.cast(model(inputs, training=True, **apart), tf.float32)
+            logits = tf.transpose(
+                tf.reshape(logits, [-1, len(members), len(self._heads)]), [1, 0, 2]
+            )
             for biases in self.position_biases:
                 logits += tf.gather(biases.value, labels.positions)
-            loss = labels.loss(logits) * self._loss_scale
+            loss = labels.loss(logits, self._heads) * self._loss_scale
             penalty = sum(tf.cast(term, tf.float32) for term in model.losses)
             penalised = loss + penalty / self._cluster.replicas
         gradients = _gradients(tape, penalised, [variables for _, variables in self._groups])

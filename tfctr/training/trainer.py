@@ -35,6 +35,8 @@ _COOLED = 0.3
 # A warm start is good already, so each epoch must gain more than few validation clicks show by
 # luck: this share of the cost, over the root of their number.
 _EPOCH_TOLL = 0.04
+# A row of many impressions is explained by its ids alone. Hiding some teaches what to do without.
+_HIDDEN_IDS = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +116,7 @@ class Trainer:
         """Trains a compiled model. The weights kept have had `least_epochs` or more.
 
         Args:
+            position_biases: (positions, heads). It learns that many of the labels.
             start: An earlier phase's history entry for the very function that the model begins as.
             after: An earlier phase of this very model, whose graphs need not be made again.
         """
@@ -140,13 +143,17 @@ class _Loop:
     ) -> None:
         self._trainer, self._name, self._model, self._rows = trainer, name, model, rows
         self._recipe, store, cluster = recipe, rows.train, trainer.cluster
+        self._heads = rows.features.heads[: position_biases.shape[1]]
         batch_size = min(recipe.batch_size, store.rows)
         mean_weight = store.total_weight / store.rows
         steps = recipe.epochs * store.rows / batch_size
         if after and after.stepper.batch_size <= store.rows:
             self._stepper: Stepper = after.stepper
         else:
-            self._stepper = Stepper(model, batch_size, mean_weight, position_biases, cluster, steps)
+            labels = self._heads, recipe.kept_negatives
+            self._stepper = Stepper(
+                model, batch_size, mean_weight, position_biases, cluster, steps, *labels
+            )
         self._epoch_steps = -(-store.rows // self._stepper.batch_size)
         self._logits = after.logits if after else scorer_of(model)
         self._callbacks = keras.callbacks.CallbackList(
@@ -201,6 +208,9 @@ class _Loop:
         calls = len(validations) * -(-calls // len(validations))
         ends = sorted(validations | _marks(self._epoch_steps, calls))
         pieces = self._rows.train.shuffled(epoch, np.diff([0, *ends]) * stepper.batch_size)
+        if self._recipe.impressions:
+            random = np.random.default_rng([self._recipe.seed, epoch])
+            pieces = (self._rows.features.with_ids_hidden(p, _HIDDEN_IDS, random) for p in pieces)
         remaining = ((e, stepper.arrange(p)) for e, p in zip(ends, pieces, strict=True) if e > done)
         self._callbacks.on_epoch_begin(epoch)
         with self._trainer.progress.bar(f"{self._name} epoch {epoch + 1}", total) as bar:
@@ -232,9 +242,11 @@ class _Loop:
         with at.average.in_place_of(stepper.weights) as values:
             logits = self._logits(valid)
             self._finite(float(logits.sum()), "output")
-            verdict = judge(logits, stepper.position_logits, valid.labels, recipe)
-        log_loss, auc = self._trainer.cluster.as_on_chief(np.array(verdict)).tolist()
-        cost = -auc if recipe.monitor == "auc" else log_loss
+            biases = stepper.position_logits
+            verdicts = [judge(logits, biases, valid.labels, recipe, head) for head in self._heads]
+        losses, aucs = self._trainer.cluster.as_on_chief(np.array(verdicts)).T
+        log_loss, auc = float(losses[0]), float(aucs[0])
+        cost = float(-np.nansum(aucs) if recipe.monitor == "auc" else losses.sum())
         cost += abs(cost) * self._toll * self._epoch
         at.stopping.judge(len(at.history), at.steps, cost, values)
         optimizer, now = self._model.optimizer, time.monotonic()

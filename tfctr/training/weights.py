@@ -11,6 +11,7 @@ import tensorflow as tf
 
 # Smaller gains still make a new best, but don't keep a run going.
 _WORTHWHILE_GAIN = 5e-5
+_USUAL_COST = 0.25
 _RISEN = 1e-3
 
 
@@ -53,18 +54,23 @@ class EarlyStopping(msgspec.Struct):
     stale: int = 0
     values: list[Any] = []
 
+    @property
+    def _worthwhile(self) -> float:
+        # Where clicks are rare, the loss is small and so is every gain.
+        return _WORTHWHILE_GAIN * min(abs(self.cost) / _USUAL_COST, 1) ** 2
+
     def is_spent(self, costs: Sequence[float], patience: int) -> bool:
         """It waits while the costs fall again, and twice as long on a plateau."""
         has_risen = costs[-1] - self.cost > _RISEN * abs(self.cost)
         if self.stale < patience * (1 if has_risen else 2):
             return False
-        return costs[-1] > costs[-1 - max(patience // 2, 1)] - _WORTHWHILE_GAIN
+        return costs[-1] > costs[-1 - max(patience // 2, 1)] - self._worthwhile
 
     def judge(self, number: int, step: int, cost: float, values: list[tf.Tensor]) -> None:
         gain = self.cost - cost if self.best_step >= self.first_step else math.inf
         if gain > 0:
             self.best, self.best_step, self.cost, self.values = number, step, cost, values
-        self.stale = 0 if gain > _WORTHWHILE_GAIN else self.stale + 1
+        self.stale = 0 if gain > self._worthwhile else self.stale + 1
 
 
 def read(variables: Sequence[keras.Variable]) -> list[tf.Tensor]:

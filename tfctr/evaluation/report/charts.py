@@ -35,7 +35,7 @@ def draw_charts(results: Results) -> list[tuple[str, bytes]]:
 
 
 def _charts(results: Results) -> Iterator[tuple[str, Callable[[Axes], None]]]:
-    for phase in results["phases"]:
+    for phase in results.get("phases", ()):
         history = [entry for entry in results["history"] if entry["phase"] == phase["phase"]]
         yield f"Learning curve: {phase['phase']}", partial(_learning, history, phase["epoch"])
     bins = {name: np.array(sums) for name, sums in results["score_bins"].items()}
@@ -46,7 +46,9 @@ def _charts(results: Results) -> Iterator[tuple[str, Callable[[Axes], None]]]:
         yield "Lift", partial(_lift, tenths)
     if importance := results["importance"]:
         yield "Field importance", partial(_bars, importance, "rise in log loss when shuffled")
-    if pairs := {" × ".join(pair["fields"]): pair["strength"] for pair in results["field_pairs"]}:
+    if pairs := {
+        " × ".join(pair["fields"]): pair["strength"] for pair in results.get("field_pairs", ())
+    }:
         yield "Strongest field pairs", partial(_bars, pairs, "spread of the pair's FM term")
 
 

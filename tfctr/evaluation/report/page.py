@@ -26,26 +26,35 @@ figure { margin: 0 } figcaption { font-weight: 600 } img { width: 100% }
 
 
 def render_report(results: Results) -> str:
-    # matplotlib takes a while to import, and scoring has no use for it.
-    from tfctr.evaluation.report.charts import draw_charts
-
     title = results["model"] + (f", run {results['version']}" if "version" in results else "")
     rows = f"{results['train_rows']:,} training rows. Validation rows: {results['split']}."
     parts = [_HEAD, f"<title>tfctr: {escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     parts += [f"<p>{escape(text)}</p>" for text in (rows, *results["notes"])]
     parts += ["<h2>Metrics</h2>", *_metrics(results)]
-    parts += ["<h2>On the validation rows</h2>", '<div class="charts">']
+    parts += ["<h2>On the validation rows</h2>", *_figures(results)]
+    for name, own in results["labels"].items():
+        table = tables.metrics_table(tables.label_metrics(results, name))
+        parts += [f"<h2>{escape(tables.label_title(name, own))}</h2>", table.to_html()]
+        parts += _figures(own)
+    parts += ["<h2>Phases</h2>", tables.phases_table(results).to_html()]
+    parts += ["<h2>Columns</h2>", tables.columns_table(results).to_html()]
+    if results["members"]:
+        parts += ["<h2>Members of the blend</h2>", tables.members_table(results).to_html()]
+    return "\n".join([*parts, "</html>\n"])
+
+
+def _figures(results: Results) -> list[str]:
+    # matplotlib takes a while to import, and scoring has no use for it.
+    from tfctr.evaluation.report.charts import draw_charts
+
+    parts = ['<div class="charts">']
     for caption, image in draw_charts(results):
         source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
         parts.append(
             f"<figure><figcaption>{escape(caption)}</figcaption>"
             f'<img alt="{escape(caption)}" src="{source}"></figure>'
         )
-    parts += ["</div>", "<h2>Phases</h2>", tables.phases_table(results).to_html()]
-    parts += ["<h2>Columns</h2>", tables.columns_table(results).to_html()]
-    if results["members"]:
-        parts += ["<h2>Members of the blend</h2>", tables.members_table(results).to_html()]
-    return "\n".join([*parts, "</html>\n"])
+    return [*parts, "</div>"]
 
 
 def _metrics(results: Results) -> list[str]:

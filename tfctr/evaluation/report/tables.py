@@ -48,6 +48,18 @@ def gate_metrics(results: Results) -> dict[str, Results | None]:
     }
 
 
+def label_title(name: str, own: Results) -> str:
+    return printable(name) + ", which comes only after a click" * own["after_click"]
+
+
+def label_metrics(results: Results, name: str) -> dict[str, Results | None]:
+    """Of a label after the first."""
+    own, gate = results["labels"][name], results.get("gate", {})
+    summaries = own_metrics(own) | {"validation, given a click": own.get("given_click")}
+    compared = gate.get("labels", {}).get(name)
+    return summaries | (gate_metrics({"gate": gate | compared}) if compared else {})
+
+
 def phases_table(results: Results) -> pd.DataFrame:
     rows = [(phase["phase"], phase) for phase in results["phases"]]
     return _table("phase", rows, "epoch", "val_auc", "val_loss")

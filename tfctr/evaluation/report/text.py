@@ -38,9 +38,7 @@ def columns_text(log: ClickLog) -> str:
 def summary_text(results: Results) -> str:
     blend = f", as a blend of {len(results['members'])}" if results["members"] else ""
     lines = [f"{results['model']} on {results['train_rows']:,} rows{blend}", *results["notes"]]
-    lines += [
-        f"{own!r} is a history of {ids!r}." for own, ids in results.get("histories", {}).items()
-    ]
+    lines += [f"{own!r} is a history of {ids!r}." for own, ids in results["histories"].items()]
     lines += [f"Left out {name!r}: {reason}." for name, reason in results["left_out"].items()]
     if len(results["phases"]) > 1:
         lines += ["", _aligned(tables.phases_table(results))]
@@ -50,6 +48,9 @@ def summary_text(results: Results) -> str:
     if "gate" in results:
         summaries |= tables.gate_metrics(results)
     lines += ["", _aligned(tables.metrics_table(summaries))]
+    for name, own in results["labels"].items():
+        table = tables.metrics_table(tables.label_metrics(results, name))
+        lines += ["", tables.label_title(name, own), _aligned(table)]
     if gate := results.get("gate"):
         lines += ["", gate["basis"]]
         lines += [f"Accepted, as it has lasted: {text}." for text in gate.get("accepted", ())]
@@ -60,7 +61,8 @@ def summary_text(results: Results) -> str:
 
 def evaluation_text(evaluation: Results) -> str:
     title = f"weighted by {evaluation['weight']}" if evaluation["weight"] else "all"
-    parts = [tables.metrics_table({title: evaluation}), tables.drift_table(evaluation)]
+    summaries = {title: evaluation} | evaluation.get("labels", {})
+    parts = [tables.metrics_table(summaries), tables.drift_table(evaluation)]
     if "slices" in evaluation:
         parts.append(tables.slices_table(evaluation, _SLICES_SHOWN))
     text = "\n\n".join(map(_aligned, parts))
