@@ -27,7 +27,7 @@ def growth_rows(work: Path) -> Iterator[list[str]]:
     def measured(name: str, more: dict, *flags: object) -> list[str]:
         pq.write_table(pa.table(log | more), work / "inputs.parquet")
         run, _ = train(
-            work / "inputs", work / "inputs.parquet", "--no-search", "--epochs=1", *flags
+            work / "inputs", work / "inputs.parquet", "--no-search", "--epochs=1", "--force", *flags
         )
         return [name, f"{run.seconds:.1f}", f"{run.peak_gib:.2f}"]
 

@@ -15,7 +15,7 @@ from tfctr.layers.reads import Inputs, Reads, plain_inputs, pooled, reads_of
 from tfctr.layers.settings import config_of, seeded
 from tfctr.layout import Layout
 
-CHEAPLY_COPIED = 2**20
+_CHEAPLY_COPIED = 2**20
 
 
 def model_inputs(layout: Layout) -> dict[str, keras.KerasTensor]:
@@ -142,7 +142,7 @@ class FieldEmbedding(_LayoutLayer):
             parts = [tf.concat(rows, 1)] if self.joined else rows
             parts = [pooled(part, reads, layout, batch) for part in parts]
         elif "entries" in inputs:
-            parts = self._predict(inputs, batch)
+            parts = self._parted(self._predict(inputs, batch))
         else:
             parts = self._parted(self._look_up(inputs))
 
@@ -189,27 +189,16 @@ class FieldEmbedding(_LayoutLayer):
             lambda: pooled_by(attention.pool, ids),
         )
 
-    def _predict(self, inputs: Inputs, batch: tf.Tensor) -> list[tf.Tensor]:
+    def _predict(self, inputs: Inputs, batch: tf.Tensor) -> tf.Tensor:
         """Looks up and pools in one pass, given `entries_of` the inputs. It suits no gradient."""
         rows, (ids, targets, scales) = self.table.value, inputs["entries"]
         # Once it has had a sparse update, reading a table whole copies it.
-        if math.prod(rows.shape) > CHEAPLY_COPIED:
+        if math.prod(rows.shape) > _CHEAPLY_COPIED:
             rows, ids = sparse.take(rows, ids), tf.range(tf.size(ids))
         fields = [*map(self.layout.fields.index, self.layout.plain.fields)]
-
-        def sums_of(part: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
-            sums = sparse.product(part, ids, targets, factors, batch * len(fields))
-            return tf.reshape(sums, [-1 if fields else batch, len(fields), part.shape[1]])
-
-        if self.joined or not self.embedding_dim:
-            return [self._rescaled(sums_of(rows, scales), fields)]
-        # An export parts a small table once, as it loads, and a factor costs less than its row.
-        spreads = self._rescaled(tf.ones([1, len(fields), rows.shape[1]]), fields)[0]
-        owners = inputs["entry_fields"]
-        return [
-            sums_of(part, scales * tf.gather(spreads[:, at], owners))
-            for at, part in enumerate(self._parted(rows))
-        ]
+        sums = sparse.product(rows, ids, targets, scales, batch * len(fields))
+        shape = [-1 if fields else batch, len(fields), 1 + self.embedding_dim]
+        return self._rescaled(tf.reshape(sums, shape), fields)
 
     def _look_up(self, inputs: Inputs, fields: Sequence[str] | None = None) -> tf.Tensor:
         """The sums of these plain fields, or of all."""

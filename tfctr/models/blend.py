@@ -43,9 +43,7 @@ class Blend(LogitModel):
         if training:
             inputs = inputs | {"reads": list(reads_of(self.layout, inputs))}
         elif self.layout.plain.scaled_widths:
-            entries = entries_of(self.layout, inputs)
-            fields = entries[1] % len(self.layout.plain.fields)
-            inputs = inputs | {"entries": entries, "entry_fields": fields}
+            inputs = inputs | {"entries": entries_of(self.layout, inputs)}
         logits = tf.concat([member(inputs, training=training) for member in self.members], 1)
         heads = self.layout.heads
         mixer = tf.reshape(tf.linalg.diag(self.shares.value), [-1, heads])

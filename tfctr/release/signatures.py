@@ -1,6 +1,5 @@
 """The served graph: raw columns in, click probabilities out."""
 
-import functools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -14,8 +13,6 @@ from tfctr.features.fitted import Features
 from tfctr.features.graph import Request, lengths_of, shapes_of
 from tfctr.features.joins import StoredTable
 from tfctr.features.tokens import Tokens
-from tfctr.layers.embedding import CHEAPLY_COPIED
-from tfctr.models import Blend
 from tfctr.record import Calibrations
 from tfctr.release.examples import parse_examples
 from tfctr.release.guards import guarded
@@ -23,6 +20,7 @@ from tfctr.schema import Column
 
 Outputs = dict[str, tf.Tensor]
 
+_LARGEST_CONSTANT = 2**20
 # Every row takes each list's full width, even if the list is empty or was sent only once.
 _MAX_LIST_SLOTS = 2**22
 _LEAST_ROWS = 1024
@@ -40,8 +38,7 @@ def serving_module(
     # Only training reads how often each row occurs.
     weights = [w for w in model.weights if w.trainable or not w.name.startswith("row_counts")]
     # The server works out at loading whatever depends on constants alone, such as batch norm.
-    is_small = functools.partial(_is_small, with_tables=isinstance(model, Blend))
-    constants = [(weight, weight.numpy()) for weight in weights if is_small(weight)]
+    constants = [(weight, weight.numpy()) for weight in weights if _is_small(weight)]
 
     list_slots = sum(field.slots for field in features.fields if field.reads_tokens)
     list_slots += sum(column.width for column in columns)
@@ -103,7 +100,7 @@ def serving_module(
         signatures[schema.SERVING_SIGNATURE] = scorer([c for c in columns if not c.key])[1]
     # Tracking the Keras model itself would save its optimizer too.
     module = tf.Module()
-    module.weights = [weight.value for weight in weights if not is_small(weight)]
+    module.weights = [weight.value for weight in weights if not _is_small(weight)]
     module.table = features.table
     module.sides = [variable for table in tables for variable in table.variables]
     return module, signatures
@@ -121,8 +118,8 @@ def _outputs(
     return outputs
 
 
-def _is_small(weight: keras.Variable, with_tables: bool) -> bool:
-    return (with_tables or weight.name != "table") and math.prod(weight.shape) <= CHEAPLY_COPIED
+def _is_small(weight: keras.Variable) -> bool:
+    return weight.name != "table" and math.prod(weight.shape) <= _LARGEST_CONSTANT
 
 
 def _signature(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
