@@ -74,7 +74,8 @@ def _is_fixed(weight: keras.Variable, layer: keras.Layer) -> bool:
         return True
     # An unseeded initializer repeats its own draw, which some layers scale.
     draw, values = np.asarray(initializer(weight.shape, weight.dtype)), weight.numpy()
-    return not np.allclose(draw * np.abs(values).max(), values * np.abs(draw).max(), 1e-4, 0)
+    ours, theirs = np.abs(draw).max(), np.abs(values).max()
+    return not np.allclose(draw * theirs, values * ours, 1e-4, 1e-5 * ours * theirs)
 
 
 def _are_alike(first: Sequence[float], second: Sequence[float]) -> bool:
