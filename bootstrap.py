@@ -5,12 +5,13 @@ python3 bootstrap.py test [pytest's arguments]
 """
 
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+VERSION = (ROOT / ".python-version").read_text().strip()
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "demo": (".", ["tfctr-train", "--demo", "--out", "models/demo"]),
@@ -23,10 +24,13 @@ def install(package: str) -> None:
     if done.exists() and done.stat().st_mtime > (ROOT / "setup.cfg").stat().st_mtime:
         return
     print("Installing tfctr and TensorFlow into .venv, which takes a few minutes.", flush=True)
-    venv.create(PROGRAMS.parent, with_pip=True)
+    is_right = sys.version.startswith(f"{VERSION}.")
+    python = sys.executable if is_right else shutil.which(f"python{VERSION}")
+    if not python or subprocess.call([python, "-m", "venv", PROGRAMS.parent], cwd=ROOT):
+        sys.exit(f"tfctr needs Python {VERSION}, the newest that TensorFlow is built for.")
     pip = [PROGRAMS / "python", "-m", "pip", "--disable-pip-version-check"]
     if subprocess.call([*pip, "install", "--quiet", "--editable", package], cwd=ROOT):
-        sys.exit("The installation failed. tfctr needs a Python that TensorFlow has, from 3.11.")
+        sys.exit("The installation failed.")
     done.touch()
 
 

@@ -28,7 +28,7 @@ services:
       context: ..
       dockerfile: docker/serve.Dockerfile
       args:
-        TAG: ${TF_SERVING_TAG:-2.21.0}
+        TAG: ${TF_SERVING_TAG:-2.22.0}
     depends_on:
       train:
         condition: service_completed_successfully
@@ -51,7 +51,7 @@ services:
       context: ..
       dockerfile: docker/serve.Dockerfile
       args:
-        TAG: ${TF_SERVING_TAG:-2.21.0}-gpu
+        TAG: ${TF_SERVING_TAG:-2.22.0}-gpu
     depends_on:
       train-gpu:
         condition: service_completed_successfully

@@ -1,8 +1,8 @@
 # TF Serving with this project's configuration. Build from the repository root:
 #   docker build -f docker/serve.Dockerfile -t tfctr-serving .
-#   docker build -f docker/serve.Dockerfile -t tfctr-serving:gpu --build-arg TAG=2.21.0-gpu .
+#   docker build -f docker/serve.Dockerfile -t tfctr-serving:gpu --build-arg TAG=2.22.0-gpu .
 # The server must be at least as new as the TensorFlow that exported the model.
-ARG TAG=2.21.0
+ARG TAG=2.22.0
 FROM tensorflow/serving:${TAG}
 
 COPY serving/*.config /config/

@@ -2,12 +2,12 @@
 #   docker build -f docker/train.Dockerfile -t tfctr .
 #   docker build -f docker/train.Dockerfile -t tfctr:gpu --build-arg 'PACKAGE=.[gpu]' .
 # The gpu extra brings CUDA's libraries as wheels, so the host needs only NVIDIA's driver.
-ARG PYTHON_TAG=3.11-slim-bookworm
+ARG PYTHON_TAG=3.14-slim-bookworm
 FROM python:${PYTHON_TAG}
 
 ARG PACKAGE=.
 # No newer than the server in serve.Dockerfile.
-ARG TENSORFLOW=2.21
+ARG TENSORFLOW=2.22
 
 WORKDIR /src
 COPY setup.cfg pyproject.toml README.md LICENSE ./

@@ -19,13 +19,13 @@ class Calibration:
     def __call__(self, logits: np.ndarray) -> np.ndarray:
         return sigmoid(self.scale * logits.astype(np.float64) + self.offset).astype(np.float32)
 
-    def at_level(self, rate: float, logits: np.ndarray, weights: np.ndarray) -> "Calibration":
+    def at_level(self, rate: float, logits: np.ndarray, weights: np.ndarray) -> Calibration:
         """With the offset at which it predicts this click rate for these rows."""
         return self.refitted(logits, np.full(len(logits), rate), weights, scale=False)
 
     def refitted(
         self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, *, scale: bool = True
-    ) -> "Calibration":
+    ) -> Calibration:
         """Platt scaling by Newton's method, starting from this calibration."""
         weights = weights / weights.mean(dtype=np.float64)
         design = np.stack([logits, np.ones_like(logits)]).astype(np.float64)

@@ -54,10 +54,10 @@ class Origin:
 
     record: Record
     history: History
-    load: Callable[[], "TrainedModel"]
+    load: Callable[[], TrainedModel]
 
     @classmethod
-    def served_by(cls, folder: ModelFolder) -> "Origin":
+    def served_by(cls, folder: ModelFolder) -> Origin:
         path = folder.run_path(folder.find())
         record = load_record(path)
         load = functools.cache(lambda: load_run(path, record))
@@ -71,7 +71,7 @@ class Job:
     log: ClickLog
     progress: Progress
     origin: Origin | None = None
-    encoder: "FeatureEncoder | None" = None
+    encoder: FeatureEncoder | None = None
 
     @classmethod
     def afresh(
@@ -80,7 +80,7 @@ class Job:
         settings: Mapping[str, Any],
         progress: Progress,
         folder: ModelFolder | None = None,
-    ) -> "Job":
+    ) -> Job:
         """Passes over the files that the model's future `folder` knows to be bad."""
         sources, config = _located(sources, Config().updated(**settings))
         bad_files = History()
@@ -97,8 +97,8 @@ class Job:
         sources: Sources,
         settings: Mapping[str, Any],
         progress: Progress,
-        encoder: "FeatureEncoder",
-    ) -> "Job":
+        encoder: FeatureEncoder,
+    ) -> Job:
         sources, config = _located(sources, encoder.config.updated(**{**settings, "search": False}))
         log = read_next_log(sources, config, progress, encoder.inputs, sides=encoder.features.sides)
         return cls(log, progress, None, encoder)
@@ -106,7 +106,7 @@ class Job:
     @classmethod
     def warm(
         cls, sources: Sources, settings: Mapping[str, Any], progress: Progress, origin: Origin
-    ) -> "Job":
+    ) -> Job:
         """Raises `NothingNewError` if the origin has learned, or withdrawn, every source."""
         earlier, history = origin.record, origin.history
         sources, config = _located(sources, _continued_settings(earlier, settings))
@@ -130,9 +130,9 @@ class Job:
         self,
         checkpoint: Path | None = None,
         callbacks: Sequence[Any] = (),
-        make_model: "ModelMaker | None" = None,
-        cluster: "Cluster | None" = None,
-    ) -> "TrainedModel":
+        make_model: ModelMaker | None = None,
+        cluster: Cluster | None = None,
+    ) -> TrainedModel:
         from tfctr.training import pipeline
         from tfctr.training.trainer import Trainer
 

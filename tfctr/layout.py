@@ -35,14 +35,14 @@ class Layout:
     heads: int = 1
 
     @classmethod
-    def of(cls, layout: "Layout | Mapping[str, Any]") -> "Layout":
+    def of(cls, layout: Layout | Mapping[str, Any]) -> Layout:
         """Accepts a layout, or the dictionary that a Keras config holds."""
         if isinstance(layout, Layout):
             return layout
         return msgspec.convert(layout, cls)
 
     @property
-    def plain(self) -> "Layout":
+    def plain(self) -> Layout:
         """Without histories and vectors. Its slots follow the `history_slots`."""
         first, stop = len(self.candidates), len(self.fields) - len(self.vectors)
         return Layout(self.fields[first:stop], self.table_rows, self.scaled_widths[first:])

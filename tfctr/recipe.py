@@ -60,7 +60,7 @@ class Recipe(Config, frozen=True, kw_only=True):
     rate_cut: float
     averaging: float
 
-    def of_members(self) -> list["Recipe"]:
+    def of_members(self) -> list[Recipe]:
         """The settings of each model in the blend, or of the only one."""
         return [self.updated(**msgspec.to_builtins(own)) for own in self.members] or [self]
 

@@ -31,9 +31,9 @@ class Calibrations(msgspec.Struct):
     served: Calibration
     halves: tuple[Calibration, Calibration]
     position_biases: dict[str, float]
-    further: dict[str, "Calibrations"] = {}
+    further: dict[str, Calibrations] = {}
 
-    def of(self, head: Head) -> "Calibrations":
+    def of(self, head: Head) -> Calibrations:
         return self.further[head.name] if head.number else self
 
     def outputs(
@@ -76,7 +76,7 @@ class Lineage(msgspec.Struct):
     learned_held_out: bool = False
     withdrawn: bool = False
 
-    def continues(self, earlier: "Lineage") -> bool:
+    def continues(self, earlier: Lineage) -> bool:
         """Whether it is a warm start from that run."""
         before = self.consumed[: -len(self.sources)]
         return bool(before) and before == earlier.consumed[-len(before) :]

@@ -26,9 +26,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - name: Install, with a TensorFlow no newer than the server
-        run: pip install ".[test]" "tensorflow==2.21.*"
+        run: pip install ".[test]"
       - name: Publish two versions
         run: |
           tfctr-train --demo --out "$TF_SERVING_FOLDER"

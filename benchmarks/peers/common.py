@@ -100,5 +100,5 @@ class Preparation:
         (job.folder / "preparation.pickle").write_bytes(pickle.dumps(self))
 
     @staticmethod
-    def load(job: Job) -> "Preparation":
+    def load(job: Job) -> Preparation:
         return pickle.loads((job.folder / "preparation.pickle").read_bytes())

@@ -113,7 +113,9 @@ def test_what_only_looks_like_a_list(cells, kind):
 
 def test_values_scale_their_ids_in_tokens_or_in_a_second_list():
     ids, values = [["a", "b"], ["b"], ["a", "c", "b"]] * 9, [[0.5, 1.5], [2.0], [1.0, 0.5, 0.5]] * 9
-    tokens = ["|".join(map("{}:{}".format, *own)) for own in zip(ids, values, strict=True)]
+    tokens = [
+        "|".join(map("{}:{}".format, *own, strict=True)) for own in zip(ids, values, strict=True)
+    ]
     for table in {"x": tokens}, {"x": ids, "y": values}:
         encoder = tfctr.FeatureEncoder.from_data(table | {"label": np.arange(27) % 2})
         inputs = encoder.encode(table)

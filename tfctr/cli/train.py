@@ -55,14 +55,14 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return stored | given
 
 
-def _sources(arguments: argparse.Namespace) -> "Sources":
+def _sources(arguments: argparse.Namespace) -> Sources:
     from tfctr.dataset.clicklog import Sources
     from tfctr.dataset.synthetic import demo_log
 
     return Sources(demo_log(_DEMO_ROWS) if arguments.demo else None)
 
 
-def _manage(folder: "ModelFolder", arguments: argparse.Namespace) -> None:
+def _manage(folder: ModelFolder, arguments: argparse.Namespace) -> None:
     if arguments.prune is None:
         import_tensorflow()
     if arguments.rollback:
@@ -88,7 +88,7 @@ def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
 
 
-def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+def _train(folder: ModelFolder, arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     from tfctr.allocator import share_heaps
     from tfctr.dataset.intake import NothingNewError
     from tfctr.job import Job, Origin
@@ -128,7 +128,7 @@ def _train(folder: "ModelFolder", arguments: argparse.Namespace, settings: dict[
 
 
 def _publish(
-    trained: "TrainedModel", folder: "ModelFolder", ruling: "Ruling", arguments: argparse.Namespace
+    trained: TrainedModel, folder: ModelFolder, ruling: Ruling, arguments: argparse.Namespace
 ) -> None:
     from tfctr.dataset.synthetic import demo_log
     from tfctr.release.publishing import publish

@@ -9,7 +9,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -37,8 +37,6 @@ RECHECK_SECONDS = 1.0
 FIRST_BACKOFF_SECONDS = 0.1
 # Of the vectors in one request.
 _MOST_NUMBERS = 2**20
-
-Answer = TypeVar("Answer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -252,7 +250,7 @@ class Client:
             )
         return _Version(target, {n: _undescribed_column(n, dtypes[n]) for n in sorted(dtypes)})
 
-    def _request(self, call: Callable[..., Answer], *arguments: Any) -> Answer:
+    def _request[Answer](self, call: Callable[..., Answer], *arguments: Any) -> Answer:
         deadline = time.monotonic() + self._timeout
         for attempt in range(self._retries):
             try:

@@ -38,7 +38,7 @@ def bids_of(table: pd.DataFrame, bid: Any) -> np.ndarray:
     )
     try:
         bids = np.asarray(table.get(bid, []) if named else bid, np.float64)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise problem from None
     if bids.shape != (len(table),) or not np.isfinite(bids).all():
         raise problem

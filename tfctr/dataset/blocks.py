@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from tfctr.dataset.labels import NO_LABELS, Labels
 from tfctr.io.cells import Batch, Cells, narrowed
 from tfctr.schema import Column
 
-Values: TypeAlias = pa.Array | np.ndarray
+type Values = pa.Array | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Block:
     labels: Labels = NO_LABELS
 
     @classmethod
-    def of(cls, batch: Batch, columns: Sequence[Column], labels: Labels = NO_LABELS) -> "Block":
+    def of(cls, batch: Batch, columns: Sequence[Column], labels: Labels = NO_LABELS) -> Block:
         return cls(
             {column.name: cell_values.serving_values(batch, column) for column in columns},
             {column.name: batch.cells[column.name].codes for column in columns},
@@ -49,7 +48,7 @@ class Block:
         """A float64 column, row by row."""
         return self.values[name][self.codes[name]]
 
-    def take(self, rows: np.ndarray) -> "Block":
+    def take(self, rows: np.ndarray) -> Block:
         """The rows at these positions, with only the values that they use."""
         values, codes = {}, {}
         for name, distinct in self.values.items():
@@ -63,22 +62,22 @@ class Block:
             values[name], codes[name] = distinct.take(used), narrowed(places, len(used))
         return Block(values, codes, self.labels.take(rows))
 
-    def where(self, mask: np.ndarray) -> "Block":
+    def where(self, mask: np.ndarray) -> Block:
         return self.take(np.flatnonzero(mask))
 
-    def with_labels(self, labels: Labels) -> "Block":
+    def with_labels(self, labels: Labels) -> Block:
         return dataclasses.replace(self, labels=labels)
 
     def missing(self, name: str) -> np.ndarray:
         """Which rows have no value in this column."""
         return is_missing(self.values[name])[self.codes[name]]
 
-    def only(self, names: Sequence[str]) -> "Block":
+    def only(self, names: Sequence[str]) -> Block:
         values, codes = {n: self.values[n] for n in names}, {n: self.codes[n] for n in names}
         return Block(values, codes, self.labels)
 
     @classmethod
-    def join(cls, blocks: Sequence["Block"]) -> "Block":
+    def join(cls, blocks: Sequence[Block]) -> Block:
         """One block, in which no value stands twice."""
         values, codes = {}, {}
         for name in blocks[0].values:
@@ -101,7 +100,7 @@ class Block:
         return pa.table(inputs | labels)
 
     @classmethod
-    def of_table(cls, table: pa.Table) -> "Block":
+    def of_table(cls, table: pa.Table) -> Block:
         values, codes, labels = {}, {}, {}
         for key, column in zip(table.column_names, table.columns, strict=True):
             if (name := key.removeprefix("input/")) != key:

@@ -41,7 +41,7 @@ class Sources:
     hold_out: bool = True
     join: Sequence[Any] = ()
 
-    def joined_with(self, join: Any) -> "Sources":
+    def joined_with(self, join: Any) -> Sources:
         """`join` is one side table, or a list of them. Each may be `(table, key)`."""
         is_several = isinstance(join, list | tuple) and not names_its_key(join)
         return dataclasses.replace(self, join=join if is_several else [join] * (join is not None))
@@ -86,7 +86,7 @@ class Inputs:
         """What to read of rows to score. They may bring joined columns, as for new items."""
         return [c.name for c in self.columns if not c.key or log.find(c.name)]
 
-    def reading_up_to(self, tokens: int) -> "Inputs":
+    def reading_up_to(self, tokens: int) -> Inputs:
         columns = [
             dataclasses.replace(c, max_tokens=tokens) if c.max_tokens else c for c in self.columns
         ]
@@ -151,10 +151,10 @@ class ClickLog:
         """Whether the validation rows are the latest, to be learned before publishing."""
         return self.timeline is not None and self.recent_from is not None
 
-    def with_settings(self, **settings: Any) -> "ClickLog":
+    def with_settings(self, **settings: Any) -> ClickLog:
         return dataclasses.replace(self, config=self.config.updated(**settings))
 
-    def after(self, rows: Block) -> "ClickLog":
+    def after(self, rows: Block) -> ClickLog:
         """With these rows to train on first, thinned as its own are."""
         labels, random = rows.labels.clicks > 0, np.random.default_rng(self.config.seed)
         kept = split.with_fewer_negatives(labels | True, labels, self.config.negative_rate, random)

@@ -62,7 +62,7 @@ class Day(msgspec.Struct):
     forecast_auc: float | None = None
     findings: dict[str, tuple[float | None, int]] = {}
     learned: bool = True
-    further: dict[str, "Day"] = {}
+    further: dict[str, Day] = {}
 
 
 class History(msgspec.Struct):
@@ -81,7 +81,7 @@ class History(msgspec.Struct):
     def learned_days(self) -> list[Day]:
         return [day for day in self.days if day.learned][-_LEARNED_DAYS:]
 
-    def of(self, head: Head) -> "History":
+    def of(self, head: Head) -> History:
         """The days as one label has had them."""
         if not head.number:
             return self
@@ -105,7 +105,7 @@ class History(msgspec.Struct):
         is_long = start is None or period.end is None or period.end - start >= LASTING_SECONDS
         return runs >= _LASTING_RUNS and is_long
 
-    def after(self, day: Day) -> "History":
+    def after(self, day: Day) -> History:
         """With this day last. Of the days that were not learned, only the latest two matter."""
         recent = [*self.days, day]
         older = [earlier for earlier in recent[:-2] if earlier.learned]

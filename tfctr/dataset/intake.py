@@ -1,7 +1,7 @@
 """Which of the files that a run is given it learns from."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tfctr.dataset.history import History
 from tfctr.dataset.spool import Spool
@@ -10,8 +10,6 @@ from tfctr.io.files import LogFile, list_files
 
 _NAMED_FILES = 3
 _RELEARN = "Give --relearn to learn it all the same."
-
-Read = TypeVar("Read")
 
 
 class NothingNewError(InputError):
@@ -55,7 +53,7 @@ class Intake:
         repeated = [file for file in files if file not in kept]
         return self._without(files, repeated, "whose rows were read already.")
 
-    def readable(self, files: list[LogFile], read: Callable[[list[LogFile]], Read]) -> Read:
+    def readable[Read](self, files: list[LogFile], read: Callable[[list[LogFile]], Read]) -> Read:
         """Reads the files, less any that are broken, which would otherwise stop every later run."""
         try:
             return read(self.once_each(files))

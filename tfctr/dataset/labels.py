@@ -51,7 +51,7 @@ class Labels(Aligned):
     def arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if array is not None}
 
-    def with_non_clicks_times(self, factor: float | np.ndarray) -> "Labels":
+    def with_non_clicks_times(self, factor: float | np.ndarray) -> Labels:
         """With each non-click weighing so much more, or less."""
         if np.all(np.equal(factor, 1)):
             return self
@@ -66,17 +66,17 @@ class Labels(Aligned):
         impressions = self.impressions * np.where(self.clicks > 0, growth, 1)
         return scaled.but(impressions=impressions, further=further)
 
-    def of_all_traffic(self, config: Config) -> "Labels":
+    def of_all_traffic(self, config: Config) -> Labels:
         """With weights that make up for the non-clicks that the log itself left out."""
         return self.with_non_clicks_times(1 / config.presampled_negatives)
 
-    def thinned(self, rate: float) -> "Labels":
+    def thinned(self, rate: float) -> Labels:
         """Rows without clicks are sampled whole. This thins the non-clicks of the others."""
         if self.impressions is None:
             return self
         return self.with_non_clicks_times(np.where(self.clicks > 0, rate, 1))
 
-    def tempered(self) -> "Labels":
+    def tempered(self) -> Labels:
         """With the very largest counts cut down, so that no one row speaks for a whole log."""
         if self.impressions is None or not self.impressions.any():
             return self
@@ -84,7 +84,7 @@ class Labels(Aligned):
         shares = most / np.maximum(self.impressions, most)
         return self.but(weights=self.weights * shares, impressions=self.impressions * shares)
 
-    def of(self, head: Head) -> "Labels":
+    def of(self, head: Head) -> Labels:
         """With this label in the place of clicks. Rows where it is unknown count for nothing."""
         if not head.number:
             return self
@@ -101,7 +101,7 @@ class Labels(Aligned):
         is_idle = (self.clicks == 0) & (own == 0)
         return self._with_label(own, np.where(is_idle, pending, is_known))
 
-    def given(self, head: Head) -> "Labels":
+    def given(self, head: Head) -> Labels:
         """As the head's own logit is of: among the clicks, if the label comes only after one."""
         if not head.after_click:
             return self.of(head)
@@ -114,7 +114,7 @@ class Labels(Aligned):
         own = self.further[:, head.number - 1]
         return np.nan_to_num(own), ~np.isnan(own)
 
-    def _with_label(self, label: np.ndarray, shares: np.ndarray) -> "Labels":
+    def _with_label(self, label: np.ndarray, shares: np.ndarray) -> Labels:
         shares = shares.astype(np.float32)
         counted = self.sizes * (shares > 0 if self.impressions is None else shares)
         return self.but(
@@ -154,7 +154,7 @@ class Labels(Aligned):
     def has_enough_clicks(self) -> bool:
         return self.has_both_classes(FEWEST_CLICKS)
 
-    def in_time_order(self) -> tuple["Labels", np.ndarray]:
+    def in_time_order(self) -> tuple[Labels, np.ndarray]:
         """The rows that have a time, oldest first, and their positions."""
         times = np.zeros(0) if self.times is None else self.times
         order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
@@ -164,7 +164,7 @@ class Labels(Aligned):
         """The logits of the rows in the slots where they were shown."""
         return logits + position_biases[self.positions] if len(position_biases) else logits
 
-    def for_loss(self, heads: Sequence[Head], kept_negatives: float = 1.0) -> "Labels":
+    def for_loss(self, heads: Sequence[Head], kept_negatives: float = 1.0) -> Labels:
         """Of training rows, with `clicks` and `weights` for each head: (rows, heads)."""
         views = [
             # Sampling by clicks shifts their logit by a constant, but would bend any other label's.

@@ -187,6 +187,6 @@ class Partition:
     def _recent_from(self, held_out_share: float) -> float:
         """The start of the last day, or of three times the held-out rows if that is more."""
         labels, share = self.overview.labels, max(1 - 3 * held_out_share, 0)
-        times = np.nan_to_num(labels.times, nan=-np.inf)  # type: ignore[arg-type]
+        times = np.nan_to_num(np.asarray(labels.times), nan=-np.inf)
         start = np.quantile(times, share, weights=labels.weights, method="inverted_cdf")
         return float(min(start, times.max() - split.DAY))

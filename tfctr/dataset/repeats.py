@@ -116,7 +116,7 @@ class _Twins:
         Copies give 1, and an aggregated log, with one row for each label, less than 0.
         """
         sizes, clicks = self.sizes[self.sizes <= _CROWD], self.clicks[self.sizes <= _CROWD]
-        if_unrelated = clicks.sum() * (1 - clicks.sum() / max(sizes.sum(), 1))
+        if_unrelated = clicks.sum() * (1 - clicks.sum() / max(int(sizes.sum()), 1))
         if if_unrelated < _ENOUGH_SETS:
             return float("nan")
         return float(1 - (clicks * (sizes - clicks) / (sizes - 1)).sum() / if_unrelated)

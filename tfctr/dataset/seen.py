@@ -20,11 +20,11 @@ class SeenRows:
     filters: list[np.ndarray]
 
     @classmethod
-    def for_rows(cls, rows: int) -> "SeenRows":
+    def for_rows(cls, rows: int) -> SeenRows:
         return cls([np.zeros(rows * _BITS_PER_ROW // 8 + 8, np.uint8)])
 
     @classmethod
-    def load(cls, folder: Path) -> "SeenRows":
+    def load(cls, folder: Path) -> SeenRows:
         return cls(list(load_arrays(folder / "seen.npz").values()))
 
     def save(self, folder: Path) -> None:
@@ -62,7 +62,7 @@ class SeenRows:
             return 0.0
         return (share - mistaken) / (1 - mistaken)
 
-    def including(self, hashes: np.ndarray) -> "SeenRows":
+    def including(self, hashes: np.ndarray) -> SeenRows:
         if not len(hashes):
             return self
         more = SeenRows.for_rows(len(hashes))
@@ -70,7 +70,7 @@ class SeenRows:
             more.add(hashes[start : start + 2**18])
         return self.after(more)
 
-    def after(self, earlier: "SeenRows") -> "SeenRows":
+    def after(self, earlier: SeenRows) -> SeenRows:
         """Both memories, less the oldest runs where they would take too much room."""
         filters = [*self.filters, *earlier.filters][:_MAX_FILTERS]
         fitting = np.cumsum([len(bytes_) for bytes_ in filters]) <= _MAX_BYTES

@@ -53,7 +53,7 @@ class SideTable:
             )
         return Block(values, codes, block.labels)
 
-    def only(self, columns: Sequence[Column]) -> "SideTable":
+    def only(self, columns: Sequence[Column]) -> SideTable:
         """With these columns alone, and its key as they have it."""
         key = next(column for column in columns if column.name == self.key.name)
         kept = [column.name for column in columns if column.name in self.rows.values]

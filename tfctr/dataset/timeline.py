@@ -36,13 +36,13 @@ class Timeline:
     length: float
 
     @classmethod
-    def of(cls, times: np.ndarray, start: float, end: float, length: float) -> "Timeline":
+    def of(cls, times: np.ndarray, start: float, end: float, length: float) -> Timeline:
         """`start` and `end` bound nearly all the times. Strays far beyond count as at the ends."""
         near = times[(times >= start - length) & (times <= end + length)]
         start, end = float(near.min()), float(near.max())
         return cls(start, end, max(length, (end - start) / _MOST_PERIODS))
 
-    def with_a_past(self) -> "Timeline":
+    def with_a_past(self) -> Timeline:
         """A first model must meet rows that have a past, so a short log gets shorter periods."""
         if 0 < self.end - self.start < 1.5 * self.length:
             return dataclasses.replace(self, length=self.length / 2).with_a_past()

@@ -57,14 +57,14 @@ class FadingCounts:
     as_of: np.ndarray
 
     @classmethod
-    def empty(cls) -> "FadingCounts":
+    def empty(cls) -> FadingCounts:
         keys, counts = np.zeros(0, np.int64), np.zeros((0, len(HALF_LIVES), 2))
         return cls(keys, counts, np.zeros(0), np.zeros(0), counts.sum(axis=0), np.array(-np.inf))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def with_keys(self, keys: np.ndarray) -> "FadingCounts":
+    def with_keys(self, keys: np.ndarray) -> FadingCounts:
         """A copy that can count these keys too."""
         new = keys[self._index.get_indexer(keys) < 0]
         return FadingCounts(
@@ -76,13 +76,13 @@ class FadingCounts:
             self.as_of.copy(),
         )
 
-    def dated(self, time: float) -> "FadingCounts":
+    def dated(self, time: float) -> FadingCounts:
         """Counts from logs without a time stand at 0. They are moved to this time."""
         if self.as_of != 0:
             return self
         return dataclasses.replace(self, stamps=self.stamps + time, as_of=np.array(time))
 
-    def recent(self, seconds: float) -> "FadingCounts":
+    def recent(self, seconds: float) -> FadingCounts:
         """Without the keys that have not come for so long, nor the rarest if they are too many."""
         kept = np.flatnonzero(self.stamps > self.as_of - seconds)
         kept = kept[largest([self._faded(kept, self.as_of)[:, -1, 0]], MAX_KEYS)[0]]

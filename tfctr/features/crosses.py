@@ -31,14 +31,14 @@ class CrossField(Field, frozen=True, kw_only=True, tag="cross"):
             yield cls(name=name, sources=sources, vocabulary=name)
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         first, last = (request.rows_of([f.sources[end] for f in fields]) for end in (0, -1))
         return request.look_up(pair_keys(first, last), fields), None
 
     def lookup_keys(self, keys: np.ndarray) -> np.ndarray:
         return pair_keys(*_unpacked(keys)).numpy()
 
-    def wanted_keys(self, features: "Features", rows: Rows) -> np.ndarray:
+    def wanted_keys(self, features: Features, rows: Rows) -> np.ndarray:
         first, last = (features.ids_of(self.sources[end], rows) for end in (0, -1))
         keys = first.astype(np.int64) << 32 | last
         # A pair with a rare id gets no row, as it would lose that when the id is admitted.

@@ -53,7 +53,7 @@ class FeatureEncoder:
         self.config = config
 
     @classmethod
-    def from_data(cls, data: Any, **settings: Any) -> "FeatureEncoder":
+    def from_data(cls, data: Any, **settings: Any) -> FeatureEncoder:
         """Fits to all rows of a table or of files. It takes `tfctr.fit`'s column settings."""
         sources = Sources(data, hold_out=False).joined_with(settings.pop("join", None))
         config = Config().updated(**settings)
@@ -173,7 +173,7 @@ class FeatureEncoder:
             self._seen.save(path)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "FeatureEncoder":
+    def load(cls, folder: str | os.PathLike[str]) -> FeatureEncoder:
         path = local_path(folder)
         settings = read_settings(path / "config.toml")
         seen = SeenRows.load(path) if (path / "seen.npz").exists() else None

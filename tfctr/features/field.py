@@ -35,14 +35,14 @@ class Draft:
     inputs: Inputs
     sample: Block
     recipe: Recipe
-    fields: list["Field"] = dataclasses.field(default_factory=list)
-    joinable: dict[str, "Field"] = dataclasses.field(default_factory=dict)
+    fields: list[Field] = dataclasses.field(default_factory=list)
+    joinable: dict[str, Field] = dataclasses.field(default_factory=dict)
 
     @property
     def columns(self) -> list[Column]:
         return self.inputs.columns
 
-    def without_fields(self) -> "Draft":
+    def without_fields(self) -> Draft:
         return dataclasses.replace(self, fields=[])
 
     def columns_of(self, *kinds: str) -> list[Column]:
@@ -125,11 +125,11 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
         raise NotImplementedError
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         """Graph operations for several fields at once, as each operation costs a request time."""
         raise NotImplementedError
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         """A few words for the report."""
         raise NotImplementedError
 
@@ -145,7 +145,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
     def but(self, **attributes: Any) -> Self:
         return msgspec.structs.replace(self, **attributes)
 
-    def keys(self, request: "Request") -> tf.Tensor:
+    def keys(self, request: Request) -> tf.Tensor:
         """For a joinable field or a statistic: int64 (N,), the same whatever the table holds."""
         raise NotImplementedError
 
@@ -198,7 +198,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
 
     # Derived kinds override what follows.
 
-    def wanted_keys(self, features: "Features", rows: Rows) -> np.ndarray:
+    def wanted_keys(self, features: Features, rows: Rows) -> np.ndarray:
         """The keys in these training rows that may get a row of their own."""
         raise NotImplementedError
 

@@ -229,7 +229,7 @@ class Features:
         save_sides(self.sides, folder)
 
     @classmethod
-    def load(cls, folder: Path, sides: list[SideTable] | None = None) -> "Features":
+    def load(cls, folder: Path, sides: list[SideTable] | None = None) -> Features:
         """Pass the `sides` if they have been read already."""
         saved = migrations.read(folder / "fields.json")
         arrays = saved.get("arrays") or load_arrays(folder / "vocabularies.npz")

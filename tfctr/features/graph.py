@@ -31,7 +31,7 @@ class Request:
 
     def __init__(
         self,
-        features: "Features",
+        features: Features,
         values: Mapping[str, tf.Tensor],
         codes: tf.Tensor,
         tokens: Mapping[str, Tokens] = {},
@@ -147,7 +147,7 @@ def _salt_of_statistic(name: str) -> int:
     return salt(f"\0past {name}")
 
 
-def lookup_table(features: "Features") -> tf.lookup.experimental.DenseHashTable:
+def lookup_table(features: Features) -> tf.lookup.experimental.DenseHashTable:
     """Maps the salted key of every known id and pair to its row, and to its code in a statistic.
 
     It is saved with the variables, so a large vocabulary never enters the graph's protobuf.

@@ -1,7 +1,7 @@
 """Histories: lists of the ids that another column holds one of, as a user's earlier ads are."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 _SAMPLED_LISTS = 5000
 _LEAST_SHARED, _LEAST_IDS = 0.05, 20
 _LEAST_CORRELATION = 0.3
-
-Option = TypeVar("Option", bound="HistoryField")
 
 
 class HistoryField(TokenField, frozen=True, kw_only=True, tag="history"):
@@ -72,11 +70,13 @@ class HistoryField(TokenField, frozen=True, kw_only=True, tag="history"):
     def _keys(self, text: tf.Tensor, column: Column) -> tf.Tensor:
         return id_keys(whole_numbers(text) if self.of_numbers else text, self.whole)
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return f"a history of {self.sources[1]}"
 
 
-def _likeliest(options: list[Option], column: Column, draft: Draft) -> Option | None:
+def _likeliest[Option: "HistoryField"](
+    options: list[Option], column: Column, draft: Draft
+) -> Option | None:
     """The pairing under which the tokens are most like the other column's ids, if any is sound."""
     sample = draft.sample
     lists = sample.values[column.name]

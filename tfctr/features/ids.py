@@ -26,7 +26,7 @@ class ColumnOfIds(Field, frozen=True, kw_only=True):
         name, hashed = column.name, draft.recipe.hash.get(column.name)
         return cls(name=name, sources=(name,), rows=hashed or 1, vocabulary="" if hashed else name)
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         if self.vocabulary:
             return f"{features.vocabularies[self.vocabulary].size:,} ids"
         return f"hashed into {self.rows:,} rows" if self.rows > 1 else "one row for all ids"
@@ -44,7 +44,7 @@ class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
             yield field.but(name=draft.unused_name(f"{field.name}.id")) if is_number else field
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         keys = []
         forms = (
             (request.values(field).dtype, *_form(request.column(field))[1:]) for field in fields
@@ -57,7 +57,7 @@ class IdField(ColumnOfIds, frozen=True, kw_only=True, tag="id"):
         # GatherNd has no GPU kernel for int32.
         return tf.transpose(tf.gather(request.look_up(flat, fields, owners), cells)), None
 
-    def keys(self, request: "Request") -> tf.Tensor:
+    def keys(self, request: Request) -> tf.Tensor:
         keys = id_keys(request.values(self), *_form(request.column(self))[1:])
         return tf.gather(keys, request.codes(self))
 

@@ -31,11 +31,11 @@ class TokenField(ColumnOfIds, frozen=True, kw_only=True):
     reads_tokens: ClassVar[bool] = True
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         ids, scales = zip(*(field._encode(request) for field in fields), strict=True)
         return tf.concat(ids, 1), tf.concat(scales, 1)
 
-    def _encode(self, request: "Request") -> tuple[tf.Tensor, tf.Tensor]:
+    def _encode(self, request: Request) -> tuple[tf.Tensor, tf.Tensor]:
         (keys, places, scales), codes = request.tokens(self.name), request.codes(self)
         rows = tf.gather(request.look_up(keys, [self]), places)
         return tf.gather(rows, codes), tf.gather(scales, codes)
@@ -116,7 +116,7 @@ class ListField(TokenField, frozen=True, kw_only=True, tag="list"):
             return float(values.max(initial=1))
         return float(values[values > 0].mean()) if values.any() else 1.0
 
-    def _encode(self, request: "Request") -> tuple[tf.Tensor, tf.Tensor]:
+    def _encode(self, request: Request) -> tuple[tf.Tensor, tf.Tensor]:
         rows, scales = super()._encode(request)
         if len(self.sources) == 1:
             return rows, scales

@@ -35,7 +35,7 @@ class MatchField(Field, frozen=True, kw_only=True, tag="match"):
                 yield base.but(name=draft.unused_name(f"{ids} in {own}, {figure}"), figure=figure)
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         figures = {field.history: field for field in fields}
         found = {name: field._figures(request) for name, field in figures.items()}
         numbers = tf.stack([found[field.history][field.figure] for field in fields], axis=1)
@@ -43,7 +43,7 @@ class MatchField(Field, frozen=True, kw_only=True, tag="match"):
         rows = tf.gather(buckets, tf.minimum(numbers, _STARTS[-1]))
         return rows + [field.first_row for field in fields], None
 
-    def _figures(self, request: "Request") -> dict[str, tf.Tensor]:
+    def _figures(self, request: Request) -> dict[str, tf.Tensor]:
         (keys, places, scales), codes = request.tokens(self.history), request.codes(self)
         is_token = scales > 0
         ids = id_keys(request.values(self, 1), request.column(self, 1).whole)
@@ -62,7 +62,7 @@ class MatchField(Field, frozen=True, kw_only=True, tag="match"):
             for name, own in nearest.items()
         }
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return "matches" + f" {self.figure}" * (self.figure != "count")
 
     def row_labels(self) -> list[Any]:

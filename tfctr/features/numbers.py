@@ -24,7 +24,7 @@ class _Number(Field, frozen=True, kw_only=True):
 
     reads_numbers: ClassVar[bool] = True
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return str(self.__struct_config__.tag)
 
 
@@ -58,20 +58,20 @@ class BucketField(_Number, frozen=True, kw_only=True, tag="bucket"):
         )
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         numbers = cls.numbers(fields, request)
         buckets = tf.searchsorted(_padded([field.edges for field in fields]), numbers)
         return tf.transpose(_rows(fields, buckets, tf.math.is_nan(numbers))), None
 
     @classmethod
-    def numbers(cls, fields: Sequence[Self], request: "Request") -> tf.Tensor:
+    def numbers(cls, fields: Sequence[Self], request: Request) -> tf.Tensor:
         """What is bucketed: (fields, N)."""
         return request.numbers(fields)
 
-    def keys(self, request: "Request") -> tf.Tensor:
+    def keys(self, request: Request) -> tf.Tensor:
         return tf.cast(tf.squeeze(self.encode([self], request)[0], axis=1), tf.int64)
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return f"{self.rows - 1} buckets"
 
     def row_labels(self) -> list[Any]:
@@ -98,7 +98,7 @@ class SmoothField(_Number, frozen=True, kw_only=True, tag="smooth"):
             yield cls(name=own, sources=(name,), rows=len(knots) + 1, knots=tuple(knots.tolist()))
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         numbers = request.numbers(fields)
         lower = tf.searchsorted(_padded([field.knots[1:-1] for field in fields]), numbers)
         starts = np.cumsum([0, *(len(field.knots) for field in fields[:-1])], dtype=np.int32)
@@ -154,7 +154,7 @@ class ValueField(_StandardScore, frozen=True, kw_only=True, tag="value"):
         return (cls.of(name, name, known, 2) for name, known in _known_numbers(draft, "value"))
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         numbers = request.numbers(fields)
         missing = tf.math.is_nan(numbers)
         scores = tf.where(missing, 1.0, cls.scores(fields, numbers))
@@ -176,7 +176,7 @@ class DenseField(_StandardScore, frozen=True, kw_only=True, tag="dense"):
             yield cls.of(draft.unused_name(f"{name}.value"), name, known, 0)
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         numbers = request.numbers(fields)
         scores = tf.where(tf.math.is_nan(numbers), 0.0, cls.scores(fields, numbers))
         return None, tf.transpose(scores)

@@ -63,7 +63,7 @@ class _Past(Field, frozen=True, kw_only=True):
         """The fields of this kind that its statistic gets."""
         return iter(())
 
-    def keys(self, request: "Request") -> tf.Tensor:
+    def keys(self, request: Request) -> tf.Tensor:
         return functools.reduce(pair_keys, (part.keys(request) for part in self.parts))
 
     def pack(self, known: Known) -> np.ndarray:
@@ -78,10 +78,10 @@ class _Past(Field, frozen=True, kw_only=True):
         return figures.sum(axis=1) | minutes << _FIRST_MINUTE_BIT
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         return cls.of_codes(fields, request.past_codes(fields), request.times())
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return self.name.removeprefix(f"{self.sources[0]}.")
 
     def stand_ins(self, is_trained: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ class BucketedRateField(_Past, frozen=True, kw_only=True, tag="rate"):
 
     center: float = 0.0
 
-    def keys(self, request: "Request") -> tf.Tensor:
+    def keys(self, request: Request) -> tf.Tensor:
         rows = (part.encode([part], request)[0] for part in (self.parts[0], self.parts[-1]))  # type: ignore[list-item]
         return tf.squeeze(pair_keys(*rows), axis=1)
 

@@ -36,7 +36,7 @@ class TimeField(BucketField, frozen=True, kw_only=True, tag="time"):
                 yield cls.of(draft.unused_name(f"{name}.{part}"), (name,), edges, part=part)
 
     @classmethod
-    def numbers(cls, fields: Sequence[Self], request: "Request") -> tf.Tensor:
+    def numbers(cls, fields: Sequence[Self], request: Request) -> tf.Tensor:
         shift, unit, period = np.array([_PARTS[f.part] for f in fields], float).T[:, :, None]
         units = tf.floor((request.numbers(fields) + shift) / unit)
         return units - period * tf.floor(units / np.maximum(period, 1))
@@ -48,7 +48,7 @@ class TimeField(BucketField, frozen=True, kw_only=True, tag="time"):
             own[:-1] = trained[np.searchsorted(trained, own[:-1], "right") - 1]
         return own
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return self.part
 
     def row_labels(self) -> list[Any]:
@@ -71,11 +71,11 @@ class ElapsedField(BucketField, frozen=True, kw_only=True, tag="elapsed"):
                 )
 
     @classmethod
-    def numbers(cls, fields: Sequence[Self], request: "Request") -> tf.Tensor:
+    def numbers(cls, fields: Sequence[Self], request: Request) -> tf.Tensor:
         events = tf.gather(request.values(fields[0], 1), request.codes(fields[0], 1))
         return events - request.numbers(fields)
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return f"age at {self.sources[1]}"
 
 

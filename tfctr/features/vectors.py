@@ -44,10 +44,10 @@ class VectorField(Field, frozen=True, kw_only=True, tag="vector"):
             )
 
     @classmethod
-    def encode(cls, fields: Sequence[Self], request: "Request") -> Encoded:
+    def encode(cls, fields: Sequence[Self], request: Request) -> Encoded:
         return None, tf.concat([field._encode(request) for field in fields], 1)
 
-    def _encode(self, request: "Request") -> tf.Tensor:
+    def _encode(self, request: Request) -> tf.Tensor:
         vectors = request.values(self)
         is_missing = tf.math.is_nan(vectors)
         scores = (vectors - np.array(self.centers, "f4")) / np.array(self.spreads, "f4")
@@ -61,7 +61,7 @@ class VectorField(Field, frozen=True, kw_only=True, tag="vector"):
     def slots(self) -> int:
         return 0
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return f"{len(self.centers):,} numbers"
 
     def row_labels(self) -> list[Any]:

@@ -28,7 +28,7 @@ class Vocabulary:
     rows: np.ndarray
 
     @classmethod
-    def empty(cls) -> "Vocabulary":
+    def empty(cls) -> Vocabulary:
         return cls(*(np.zeros(0, dtype) for dtype in ("i8", "i8", "i4", "i4")))
 
     @property
@@ -38,13 +38,13 @@ class Vocabulary:
     def arrays(self) -> dict[str, np.ndarray]:
         return dict(vars(self))
 
-    def where(self, mask: np.ndarray) -> "Vocabulary":
+    def where(self, mask: np.ndarray) -> Vocabulary:
         return Vocabulary(**{name: array[mask] for name, array in self.arrays().items()})
 
-    def admitted(self) -> "Vocabulary":
+    def admitted(self) -> Vocabulary:
         return self.where(self.rows != WAITING)
 
-    def counted(self, today: Counts, generation: int) -> "Vocabulary":
+    def counted(self, today: Counts, generation: int) -> Vocabulary:
         """With these counts added. New ids come last, waiting."""
         keys, counts = today
         positions = pd.Index(self.keys).get_indexer(keys)

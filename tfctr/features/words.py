@@ -44,5 +44,5 @@ class WordsField(TokenField, frozen=True, kw_only=True, tag="words"):
         # then hold far more rare words than training's did.
         return super().tally(column, values, keys, -(-counts // _REPEATS))
 
-    def describe(self, features: "Features") -> str:
+    def describe(self, features: Features) -> str:
         return super().describe(features).replace("ids", "pairs" if self.pairs else "words")

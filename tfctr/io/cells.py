@@ -67,7 +67,7 @@ class Cells:
         text = to_text(self.distinct.slice(int(self.codes[row]), 1))[0].as_py()
         return text.replace(LIST_MARK, ", ")
 
-    def take(self, rows: np.ndarray) -> "Cells":
+    def take(self, rows: np.ndarray) -> Cells:
         """The rows at these positions, or under this mask."""
         # Unlike `dataclasses.replace`, a copy keeps the parsed numbers.
         taken = copy.copy(self)
@@ -110,7 +110,7 @@ class Batch:
         found = f"holds {quote(text)}" if text else "is empty"
         return f"{self.place(rows[0])}: column {name!r} {found}"
 
-    def take(self, rows: np.ndarray) -> "Batch":
+    def take(self, rows: np.ndarray) -> Batch:
         """The rows at these positions, or under this mask."""
         return dataclasses.replace(
             self,

@@ -69,9 +69,9 @@ class JsonLinesFile(Part):
         try:
             rows = list(map(_STRICT.decode, lines))
             return rows if is_flat else list(map(_flatten, rows))
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             # Python writes NaN and Infinity, which only its own, slower parser takes.
-            return list(map(self._parse, numbers, lines))
+            return list(map(self._parse, numbers, lines, strict=True))
 
     def _parse(self, number: int, line: str) -> dict[str, Any]:
         try:

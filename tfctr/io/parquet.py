@@ -66,7 +66,7 @@ class ParquetFile(Part):
         )
         return max(sizes, default=0)
 
-    def _tables(self, stored: list[str], step: int) -> Generator[tuple[int, pa.Table], None, None]:
+    def _tables(self, stored: list[str], step: int) -> Generator[tuple[int, pa.Table]]:
         start = 1
         with (
             reading(self._path),

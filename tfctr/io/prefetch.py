@@ -4,15 +4,11 @@ import collections
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 _THREADS = min(4, os.cpu_count() or 1)
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def prefetched(items: Iterable[Item]) -> Iterator[Item]:
+def prefetched[Item](items: Iterable[Item]) -> Iterator[Item]:
     """Yields the items, none of which may be None, while a thread makes the next one."""
     iterator = iter(items)
     with ThreadPoolExecutor(max_workers=1) as thread:
@@ -22,7 +18,9 @@ def prefetched(items: Iterable[Item]) -> Iterator[Item]:
             yield item
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """Like `map`, on threads that stay a fixed few items ahead however slow the consumer is."""
     pending: collections.deque[Future[Result]] = collections.deque()
     pool = ThreadPoolExecutor(_THREADS, "tfctr-ahead")

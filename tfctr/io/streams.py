@@ -67,7 +67,7 @@ def text_blocks(path: Path, encoding: str, columns: int = 1) -> Iterator[str]:
     return _blocks(path, encoding, min(size, max(columns, 4) * 2**20, _BLOCK_CHARACTERS))
 
 
-def _blocks(path: Path, encoding: str, size: int) -> Generator[str, None, None]:
+def _blocks(path: Path, encoding: str, size: int) -> Generator[str]:
     with open_bytes(path) as stream:
         try:
             text = io.TextIOWrapper(stream, encoding)

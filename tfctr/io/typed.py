@@ -35,7 +35,7 @@ def to_arrow(column: Any) -> pa.Array:
             column = column.astype("datetime64[s]")
         try:
             column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        except pa.ArrowException, TypeError, ValueError, OverflowError:
             return _from_objects(list(column))
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -95,7 +95,7 @@ def _from_one_type(objects: list[Any], kind: type) -> pa.Array:
     if not issubclass(kind, uuid.UUID):
         try:
             return pa.array(objects, pa.string() if kind is str else None, from_pandas=True)
-        except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        except pa.ArrowException, TypeError, ValueError, OverflowError:
             pass  # Such as integers beyond 64 bits, which text holds exactly.
     texts = ["" if value is None else str(value) for value in objects]
     return pa.array([text.encode(errors="backslashreplace") for text in texts], pa.string())

@@ -175,5 +175,5 @@ def _is_standard_output(path: Path) -> bool:
     # Renaming over a file that the shell redirected to would lose what it appends to.
     try:
         return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False

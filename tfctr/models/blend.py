@@ -54,7 +54,7 @@ class Blend(LogitModel):
         return {"name": self.name, "members": members, "paces": self.paces, "l2s": self.l2s}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Blend":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Blend:
         members = [keras.saving.deserialize_keras_object(own) for own in config["members"]]
         return cls(**config | {"members": members})
 

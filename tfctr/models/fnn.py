@@ -36,7 +36,7 @@ class FNN(DeepModel):
             self.mlp.denses[-1].kernel.assign(tf.zeros(self.mlp.denses[-1].kernel.shape))
 
     @classmethod
-    def from_fm(cls, fm: FM, layout: Layout | None = None, **kwargs: Any) -> "FNN":
+    def from_fm(cls, fm: FM, layout: Layout | None = None, **kwargs: Any) -> FNN:
         """An FNN whose w0, w and v are copies of a trained FM's. It takes `FNN`'s arguments.
 
         A `layout` may have more heads than the FM's.

@@ -38,7 +38,7 @@ def is_run(folder: Path, last_run: int) -> bool:
     try:
         metrics = json.loads((folder / "metrics.json").read_bytes())
         return metrics["version"] == number and ("phases" in metrics or _holds_state(folder))
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return number <= last_run and (_holds_state(folder) or is_export(folder / "export"))
 
 

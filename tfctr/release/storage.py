@@ -29,7 +29,7 @@ _PARTS: dict[str, Any] = {
 }
 
 
-def save_run(trained: "TrainedModel", folder: Path) -> None:
+def save_run(trained: TrainedModel, folder: Path) -> None:
     record, state = trained.record, folder / "state"
     state.mkdir(exist_ok=True)
     # Keras assembles its file in memory, so it goes before the others have taken any.
@@ -60,7 +60,7 @@ def load_record(folder: Path) -> Record:
 
 def load_run(
     folder: Path, record: Record | None = None, *, with_optimizer: bool = True
-) -> "TrainedModel":
+) -> TrainedModel:
     """Opens a run, whose record may have been read already."""
     import keras
 

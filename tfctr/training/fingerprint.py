@@ -34,13 +34,13 @@ class Start:
     fixed: int = 0
     drawn: Sequence[Sequence[float]] = ()
 
-    def could_be(self, other: "Start") -> bool:
+    def could_be(self, other: Start) -> bool:
         same = (self.fixed, len(self.drawn)) == (other.fixed, len(other.drawn))
-        return same and all(map(_are_alike, self.drawn, other.drawn))
+        return same and all(map(_are_alike, self.drawn, other.drawn, strict=False))
 
 
 # Training changes a prebuilt model in place, and the same call may come again in this process.
-_left_off: "weakref.WeakKeyDictionary[keras.Model, tuple[int, Start]]" = weakref.WeakKeyDictionary()
+_left_off: weakref.WeakKeyDictionary[keras.Model, tuple[int, Start]] = weakref.WeakKeyDictionary()
 
 
 def start_of(model: keras.Model, drawn_here: bool) -> Start:

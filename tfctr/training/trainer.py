@@ -74,7 +74,7 @@ class Trainer:
         checkpoint: Path | None,
         callbacks: Sequence[keras.callbacks.Callback],
         cluster: Cluster | None,
-    ) -> "Trainer":
+    ) -> Trainer:
         cluster = cluster or default_cluster()
         cluster.require_same(identity, "data, settings or published model")
         is_chief = not cluster.worker

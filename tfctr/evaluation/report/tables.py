@@ -102,7 +102,7 @@ def printable(text: str) -> str:
 
 def _table(title: str, rows: Sequence[tuple[str, Results]], *keys: str) -> pd.DataFrame:
     headings, forms = zip(*(_SHOWN.get(key, (key, "")) for key in keys), strict=True)
-    cells = [list(map(_cell, map(row.get, keys), forms)) for _, row in rows]
+    cells = [list(map(_cell, map(row.get, keys), forms, strict=True)) for _, row in rows]
     names = [printable(name) for name, _ in rows]
     return pd.DataFrame(cells, names, pd.Index(headings, name=printable(title)))
 
