@@ -81,6 +81,8 @@ def recipe_for(
         # A penalty that the user gave stands in place of the learned one.
         if config.shrinkage or not given.keys() & {"l2", "fm_l2", "shrinkage"}:
             settings |= _full(config, rows, fields, settings["l2"])
+    if config.impressions:
+        settings["min_count"] = math.ceil(settings["min_count"] / row_size)
     # The loss is a mean over impressions, against which a prior weighs the less the more there are.
     for own in settings, *settings.get("members", ()):
         own |= {k: _rounded(own[k] / row_size) for k in ("l2", "fm_l2", "shrinkage") if own.get(k)}

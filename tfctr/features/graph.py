@@ -94,7 +94,8 @@ class Request:
 
     def past_codes(self, fields: Sequence[Field]) -> tf.Tensor:
         names = self._features.statistic_names
-        return tf.gather(self.past()[1], [names.index(field.statistic) for field in fields], axis=1)
+        codes, places = self.past()[1], [names.index(field.statistic) for field in fields]
+        return codes if places == [*range(len(names))] else tf.gather(codes, places, axis=1)
 
     def cells(self, fields: Sequence[Field]) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's position in the fields' joined vectors, and where each vector ends."""

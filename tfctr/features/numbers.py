@@ -238,8 +238,7 @@ def _padded(edges: Sequence[Sequence[float]]) -> tf.Tensor:
 
 
 def interleaved(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    """Two (N, fields) tensors as (N, 2 * fields), each field's pair side by side."""
-    count = first.shape[1]
-    return tf.gather(
-        tf.concat([first, second], 1), np.arange(2 * count).reshape(2, -1).T.ravel(), axis=1
-    )
+    """Two 32-bit (N, fields) tensors as (N, 2 * fields), each field's pair side by side."""
+    # Making complex numbers moves the bits several times as fast as stacking or gathering does.
+    pairs = tf.complex(*(tf.bitcast(part, tf.float32) for part in (first, second)))
+    return tf.reshape(tf.bitcast(pairs, first.dtype), [-1, 2 * first.shape[1]])

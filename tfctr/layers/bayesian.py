@@ -73,7 +73,6 @@ class BayesianEmbedding(FieldEmbedding):
         self.counts.assign(counts)
 
     def spreads(self) -> tf.Tensor:
-        """What multiplies each field's entries: (fields, 1 + embedding_dim)."""
         return tf.gather(tf.exp(self.log_spreads), [0] + [1] * self.embedding_dim, axis=1)
 
     def _rescaled(self, sums: tf.Tensor, fields: list[int]) -> tf.Tensor:

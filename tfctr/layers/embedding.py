@@ -142,7 +142,8 @@ class FieldEmbedding(_LayoutLayer):
             parts = [tf.concat(rows, 1)] if self.joined else rows
             parts = [pooled(part, reads, layout, batch) for part in parts]
         elif "entries" in inputs:
-            parts = self._parted(self._predict(inputs, batch))
+            fields = [*map(layout.fields.index, layout.plain.fields)]
+            parts = self._parted(self._rescaled(self.raw_sums(inputs["entries"], batch), fields))
         else:
             parts = self._parted(self._look_up(inputs))
 
@@ -189,16 +190,19 @@ class FieldEmbedding(_LayoutLayer):
             lambda: pooled_by(attention.pool, ids),
         )
 
-    def _predict(self, inputs: Inputs, batch: tf.Tensor) -> tf.Tensor:
-        """Looks up and pools in one pass, given `entries_of` the inputs. It suits no gradient."""
-        rows, (ids, targets, scales) = self.table.value, inputs["entries"]
+    def raw_sums(self, entries: list[tf.Tensor], batch: tf.Tensor) -> tf.Tensor:
+        """The plain fields' sums before `spreads`, given `entries_of`. It suits no gradient."""
+        rows, (ids, targets, scales) = self.table.value, entries
         # Once it has had a sparse update, reading a table whole copies it.
         if math.prod(rows.shape) > _CHEAPLY_COPIED:
             rows, ids = sparse.take(rows, ids), tf.range(tf.size(ids))
-        fields = [*map(self.layout.fields.index, self.layout.plain.fields)]
-        sums = sparse.product(rows, ids, targets, scales, batch * len(fields))
-        shape = [-1 if fields else batch, len(fields), 1 + self.embedding_dim]
-        return self._rescaled(tf.reshape(sums, shape), fields)
+        fields = len(self.layout.plain.fields)
+        sums = sparse.product(rows, ids, targets, scales, batch * fields)
+        return tf.reshape(sums, [-1 if fields else batch, fields, 1 + self.embedding_dim])
+
+    def spreads(self) -> tf.Tensor:
+        """What multiplies each field's entries: (fields, 1 + embedding_dim)."""
+        return tf.ones([len(self.layout.fields), 1 + self.embedding_dim])
 
     def _look_up(self, inputs: Inputs, fields: Sequence[str] | None = None) -> tf.Tensor:
         """The sums of these plain fields, or of all."""

@@ -145,13 +145,17 @@ class MLP(DenseStack):
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         x = tf.cast(features, self.training_dtype if training else "float32")
-        for depth, dense in enumerate(self.denses[:-1]):
-            x = dense(x)
+        x = self.after_first(self.denses[0](x), training)
+        is_16_bit = features.dtype in (tf.float16, tf.bfloat16)
+        return tf.cast(x, features.dtype if is_16_bit else tf.float32)
+
+    def after_first(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """The outputs, given those of the first dense layer."""
+        for depth, dense in enumerate(self.denses[1:]):
             if self.batch_norm:
                 x = tf.cast(self.norms[depth](x, training=training), x.dtype)
-            x = self.drop(self.activate(x), training=training)
-        is_16_bit = features.dtype in (tf.float16, tf.bfloat16)
-        return tf.cast(self.denses[-1](x), features.dtype if is_16_bit else tf.float32)
+            x = dense(self.drop(self.activate(x), training=training))
+        return x
 
     def load_own_variables(self, store: Any) -> None:
         load_earlier_mlp(self, store)

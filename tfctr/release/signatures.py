@@ -13,6 +13,7 @@ from tfctr.features.fitted import Features
 from tfctr.features.graph import Request, lengths_of, shapes_of
 from tfctr.features.joins import StoredTable
 from tfctr.features.tokens import Tokens
+from tfctr.models.folded import for_serving
 from tfctr.record import Calibrations
 from tfctr.release.examples import parse_examples
 from tfctr.release.guards import guarded
@@ -40,6 +41,7 @@ def serving_module(
     # The server works out at loading whatever depends on constants alone, such as batch norm.
     constants = [(weight, weight.numpy()) for weight in weights if _is_small(weight)]
 
+    logits_of = for_serving(model)
     list_slots = sum(field.slots for field in features.fields if field.reads_tokens)
     list_slots += sum(column.width for column in columns)
 
@@ -65,7 +67,7 @@ def serving_module(
         codes = tf.minimum(tf.range(rows), lengths[:, None] - 1)
         inputs = Request(features, values, codes, tokens).encode(features.fields)
         with keras.StatelessScope(constants):
-            logits = model(inputs, training=False)
+            logits = logits_of(inputs)
         return _outputs(logits, features.heads, calibrations)
 
     def scorer(given: Sequence[Column]) -> tuple[Callable[..., Outputs], Any]:

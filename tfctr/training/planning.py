@@ -56,7 +56,13 @@ def _for_its_time(log: ClickLog) -> dict[str, Any]:
 
 
 def _pairs(log: ClickLog, draft: Features) -> list[tuple[str, str]]:
-    fields = [field for field in draft.fields if field.is_joinable]
+    # A network joins quantities better by itself, and their buckets' noisy rates would distract it.
+    quantities = {column.name for column in draft.columns if column.kind == "numeric"}
+    fields = [
+        field
+        for field in draft.fields
+        if field.is_joinable and not (field.reads_numbers and field.sources[0] in quantities)
+    ]
     valid = log.valid.take(np.arange(0, len(log.valid), -(-len(log.valid) // _JUDGED_ROWS)))
     if len(fields) < 2 or not valid.labels.has_enough_clicks:
         return []
