@@ -33,7 +33,8 @@ services:
       train:
         condition: service_completed_successfully
     ports: ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
-    volumes: ["models:/models:ro"]
+    # Without nocopy, the image's root-owned /models is copied onto the empty volume.
+    volumes: ["models:/models:ro,nocopy"]
 
   train-gpu:
     <<: *gpu
@@ -56,7 +57,7 @@ services:
       train-gpu:
         condition: service_completed_successfully
     ports: ["127.0.0.1:8510:8500", "127.0.0.1:8511:8501"]
-    volumes: ["gpu-models:/models:ro"]
+    volumes: ["gpu-models:/models:ro,nocopy"]
 
 volumes:
   models:

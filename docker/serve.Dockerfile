@@ -8,7 +8,8 @@ FROM tensorflow/serving:${TAG}
 COPY serving/*.config /config/
 COPY docker/healthcheck.sh /usr/local/bin/healthcheck.sh
 
-ENV MODEL_NAME=ctr
+# TF32, the default on recent GPUs, would move scores by about 1e-4.
+ENV MODEL_NAME=ctr NVIDIA_TF32_OVERRIDE=0 TF_FORCE_GPU_ALLOW_GROWTH=true
 USER 1000:1000
 HEALTHCHECK --interval=5s --timeout=3s --start-period=60s \
     CMD ["bash", "/usr/local/bin/healthcheck.sh"]

@@ -1,5 +1,5 @@
-# Trains on four machines with Kubeflow, which gives each pod its TF_CONFIG.
-# Build the image from docker/train.Dockerfile. All pods need the same volume.
+# Trains on four machines with Kubeflow's Training Operator v1, which gives each pod its TF_CONFIG.
+# Build the image from docker/train.Dockerfile and push it. All pods need the same volume.
 apiVersion: kubeflow.org/v1
 kind: TFJob
 metadata:
@@ -10,11 +10,16 @@ spec:
       replicas: 1
       restartPolicy: Never
       template: &pod
+        metadata:
+          # A sidecar would keep the workers from reaching each other, and the job from ending.
+          annotations: {sidecar.istio.io/inject: "false"}
         spec:
+          # The image runs as user 1000, who must be able to write to the volumes.
+          securityContext: {fsGroup: 1000}
           containers:
             # Kubeflow requires this name.
             - name: tensorflow
-              image: tfctr
+              image: tfctr:0.1.0
               command: [tfctr-train, /data/logs, --out, /data/models/ctr, --cache-dir, /cache]
               resources:
                 requests: {cpu: "4", memory: 8Gi}

@@ -12,7 +12,7 @@ from tfctr.features.fitted import KINDS
 
 LEVELS = [
     {"errors"},
-    {"schema", "layout", "metrics", "significance", "locations", "allocator", "progress"},
+    {"schema", "layout", "metrics", "significance", "locations", "allocator", "progress", "team"},
     {"config", "calibration"},
     {"recipe", "io"},
     {"columns"},
@@ -26,6 +26,7 @@ LEVELS = [
     {"job"},
     {"run"},
     {"api"},
+    {"estimator"},
     {"cli"},
 ]
 LEVEL_OF = {name: level for level, names in enumerate(LEVELS) for name in names}

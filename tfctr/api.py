@@ -72,7 +72,7 @@ def fit(
     if model is not None:
         settings["model"] = "custom" if make_model else model
 
-    sources = Sources(data, valid, test).joined_with(join)
+    sources = Sources(data, valid, test, team=cluster).joined_with(join)
     if warm_start is None and encoder:
         job = Job.on_encoder(sources, settings, progress, encoder)
     elif warm_start is None:

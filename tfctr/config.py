@@ -11,6 +11,7 @@ import msgspec
 import tomli_w
 
 from tfctr.errors import InputError
+from tfctr.locations import local_path
 
 ModelName = Literal["deepfm", "fnn", "fm", "lr", "wide-deep", "pnn", "dcnv2", "custom"]
 NumericEncoding = Literal["cuts", "bucket", "smooth", "value", "dense"]
@@ -168,7 +169,7 @@ def recipe_names() -> list[str]:
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The settings in a TOML file, or in the packaged recipe of that name."""
-    file = RECIPES / f"{path}.toml" if str(path) in recipe_names() else Path(path)
+    file = RECIPES / f"{path}.toml" if str(path) in recipe_names() else local_path(path)
     try:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         Config().updated(**settings)

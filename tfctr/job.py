@@ -15,7 +15,7 @@ from tfctr.dataset.clicklog import ClickLog, Sources, read_new_log, read_next_lo
 from tfctr.dataset.history import History
 from tfctr.errors import InputError
 from tfctr.evaluation.report.text import columns_text
-from tfctr.locations import local_path
+from tfctr.locations import local_path, without_secrets
 from tfctr.progress import Progress
 from tfctr.record import Record
 from tfctr.release.folder import ModelFolder
@@ -141,7 +141,7 @@ class Job:
         trainer = Trainer.of(
             log.config, self.progress, self._identity(), checkpoint, callbacks, cluster
         )
-        with trainer.reporting_failures():
+        with trainer.cluster.reporting_failures():
             if self.origin:
                 return pipeline.train_on(log, trainer, self.origin.load(), self.origin.history)
             return pipeline.train_new(
@@ -150,13 +150,17 @@ class Job:
 
     def _identity(self) -> str:
         """A digest of everything that the result depends on."""
-        log, settings = self.log, self.log.config.to_dict()
-        for name in ("data", "valid", "test", "cache_dir", "checkpoint_seconds", "tensorboard"):
-            settings.pop(name, None)
+        log, settings = self.log, _shared_settings(self.log.config)
         settings["join"] = [side.digest() for side in log.sides]
         earlier = self.origin and (self.origin.record.lineage, self.origin.record.calibrations)
-        parts = (__version__, settings, log.period.sources, log.valid_digests, log.train_rows)
+        parts = (__version__, settings, log.period.sources, log.valid_digests, log.train_rows, log.team.workers)
         return hashlib.sha256(repr((*parts, earlier)).encode()).hexdigest()
+
+
+def _shared_settings(config: Config) -> dict[str, Any]:
+    """Those that the result depends on, and that all workers must have in common."""
+    own = "data", "valid", "test", "join", "cache_dir", "checkpoint_seconds", "tensorboard"
+    return {name: value for name, value in config.to_dict().items() if name not in own}
 
 
 def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
@@ -168,12 +172,16 @@ def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
         source = getattr(sources, role)
         source = chosen[role] = getattr(config, role) or None if source is None else source
         items = source if isinstance(source, list | tuple) else [source]
-        config = config.updated(**{role: [i for i in items if isinstance(i, str | os.PathLike)]})
+        config = config.updated(**{role: _names_among(items)})
     if chosen["data"] is None:
         raise InputError("There is no log to train on. Name its files, or try --demo.")
     join = sources.join or config.join
-    paths = [source for source in join if isinstance(source, str | os.PathLike)]
-    return Sources(**chosen, join=join), config.updated(join=paths)
+    sources.team.require_same(_shared_settings(config), "settings")
+    return dataclasses.replace(sources, **chosen, join=join), config.updated(join=_names_among(join))
+
+
+def _names_among(sources: Sequence[Any]) -> list[str]:
+    return [without_secrets(own) for own in sources if isinstance(own, str | os.PathLike)]
 
 
 def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:

@@ -1,5 +1,6 @@
 """A trained model with everything that it needs to score raw rows."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -25,6 +26,18 @@ Scorer = Callable[[Rows], np.ndarray]
 _SCORING_ROWS = 4096
 
 
+@contextlib.contextmanager
+def exact_products() -> Iterator[None]:
+    """Recent GPUs round a product's factors to TF32, which suits training but moves scores."""
+    settings = tf.config.experimental
+    was_on = settings.tensor_float_32_execution_enabled()
+    settings.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        settings.enable_tensor_float_32_execution(was_on)
+
+
 def scorer_of(model: keras.Model, **arguments: bool) -> Scorer:
     """A function from encoded rows to logits: (rows, heads)."""
 
@@ -32,6 +45,7 @@ def scorer_of(model: keras.Model, **arguments: bool) -> Scorer:
     def forward(ids: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         return tf.reshape(model({"ids": ids, "values": values}, training=False, **arguments), [-1])
 
+    @exact_products()
     def logits(rows: Rows) -> np.ndarray:
         ids, values = rows.ids, rows.values
         specs = (tf.TensorSpec([None, array.shape[1]], array.dtype) for array in (ids, values))

@@ -80,5 +80,7 @@ def test_the_tfjob_runs_a_valid_command_on_every_pod():
     assert set(job["spec"]["tfReplicaSpecs"]) == {"Chief", "Worker"}
     for replicas in job["spec"]["tfReplicaSpecs"].values():
         (container,) = replicas["template"]["spec"]["containers"]
-        assert container["name"] == "tensorflow"
+        assert (container["name"], container["image"]) == ("tensorflow", f"tfctr:{tfctr.__version__}")
+        assert replicas["template"]["metadata"]["annotations"]["sidecar.istio.io/inject"] == "false"
+        assert replicas["template"]["spec"]["securityContext"] == {"fsGroup": 1000}
         assert train_parser().parse_args(container["command"][1:]).out == "/data/models/ctr"

@@ -141,7 +141,7 @@ def test_floats_survive_text(numbers):
         ([], "No input files"),
         ("no/such.csv", "does not exist"),
         ("no/such*.csv", "matches no file"),
-        ("s3://bucket/log.csv", "is a URL"),
+        ("nowhere://bucket/log.csv", "which fsspec doesn't know"),
         (os.devnull, "not a regular file"),
     ],
 )

@@ -147,7 +147,7 @@ def test_a_missing_run_points_to_the_rollback(folder):
 @pytest.mark.parametrize(
     "arguments",
     [
-        *("train --demo --out URL", "train --rollback --out URL", "train URL --out m"),
+        *("train --demo --out URL", "train --rollback --out URL", "train --config URL --out m"),
         *("train absent.csv --out m --tensorboard URL", "train absent.csv --out m --cache-dir URL"),
         *("predict m absent.csv --out URL", "predict URL a.csv", "evaluate URL a.csv", "serve URL"),
     ],

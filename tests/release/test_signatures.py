@@ -12,7 +12,9 @@ from tensorflow.core.protobuf import config_pb2, saved_model_pb2
 from tensorflow.python.framework import kernels
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from tests.helpers import ROOT
+import tfctr
+from tests.ad_log import ad_log, ad_table
+from tests.helpers import ROOT, quick_fit
 from tests.serving import toy_model
 from tests.serving.demo_rows import columns_of, hard_rows, served_form
 from tests.serving.servers import PATIENCE
@@ -171,11 +173,13 @@ def test_no_python_or_xla_ops(export):
 
 def executed_nodes(export, inputs):
     """The nodes that `serving_default` runs, with functions inlined and nothing else changed."""
-    config = config_pb2.ConfigProto(device_count={"GPU": 0})
+    # What is not pinned to the first CPU goes to the second, which stands for a GPU.
+    config = config_pb2.ConfigProto(device_count={"GPU": 0, "CPU": 2})
     config.graph_options.rewrite_options.optimizers.append("function")
     config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(export))
+        with tf.device("CPU:1"):
+            loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(export))
         signature, metadata = loaded.signature_def["serving_default"], config_pb2.RunMetadata()
         session.run(
             signature.outputs["ctr"].name,
@@ -183,7 +187,7 @@ def executed_nodes(export, inputs):
             config_pb2.RunOptions(output_partition_graphs=True),
             metadata,
         )
-    return list(metadata.partition_graphs[0].node)
+    return [node for graph in metadata.partition_graphs for node in graph.node]
 
 
 def has_gpu_kernel(node):
@@ -199,18 +203,34 @@ def has_gpu_kernel(node):
     )
 
 
+def device_of(node, pinned):
+    """Where strict placement puts it on a machine with a GPU."""
+    return "CPU" if node.name in pinned or not has_gpu_kernel(node) else "GPU"
+
+
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build registers no GPU kernels")
-def test_every_op_after_the_lookups_has_a_gpu_kernel(export, frame, columns):
-    nodes = executed_nodes(export, served_form(frame, columns))
-    lookups = [node for node in nodes if node.op == "LookupTableFindV2"]
-    reached, after = {node.name for node in lookups}, []
-    while fresh := [
-        node
+@pytest.mark.parametrize("kind", ["plain", "a blend", "joined"])
+def test_a_request_crosses_to_a_gpu_once(kind, export, frame, columns, tmp_path):
+    if kind != "plain":
+        log, sides = (ad_log(600), ad_table()) if kind == "joined" else (tfctr.demo_log(900), None)
+        quick_fit(log, join=sides, search=True, epochs=1).export(tmp_path, force=True)
+        export = tmp_path / "serving/1"
+    requests = tf.data.TFRecordDataset(str(export / "assets.extra/tf_serving_warmup_requests"))
+    inputs = PredictionLog.FromString(next(iter(requests)).numpy()).predict_log.request.inputs
+    nodes = executed_nodes(export, {name: tf.make_ndarray(own) for name, own in inputs.items()})
+    graph = meta_graph(export).graph_def
+    saved = [*graph.node, *(node for own in graph.library.function for node in own.node_def)]
+    assert {node.device for node in saved} == {"", "/device:CPU:0"}
+    pinned = {node.name for node in nodes if node.device.endswith("CPU:0")}
+    # Constants are copied once, and a variable goes to the device that reads it.
+    fixed = {node.name for node in nodes if node.op in ("Const", "VarHandleOp")}
+    devices = {node.name: device_of(node, pinned) for node in nodes if node.op != "_Arg"}
+    crossings = {
+        (source, devices[node.name])
         for node in nodes
-        if node.name not in reached and reached & {name.split(":")[0] for name in node.input}
-    ]:
-        reached.update(node.name for node in fresh)
-        after += fresh
-    assert not any(map(has_gpu_kernel, lookups))
-    assert any("Sigmoid" in node.op for node in after)
-    assert not [(node.op, node.name) for node in after if not has_gpu_kernel(node)]
+        for source in node.input
+        if (name := source.split(":")[0]) in devices.keys() - fixed
+        if node.op != "_Retval" and devices[name] != devices[node.name]
+    }
+    assert all(devices[node.name] == "GPU" for node in nodes if "MatMul" in node.op)
+    assert [device for _, device in crossings] == ["GPU", "GPU"], crossings

@@ -106,6 +106,7 @@ def test_compose_serves_on_loopback_after_training():
         waits_for = serve["depends_on"][f"train{suffix}"]["condition"]
         assert waits_for == "service_completed_successfully"
         assert train["volumes"][0]["source"] == serve["volumes"][0]["source"]
+        assert serve["volumes"][0]["volume"] == {"nocopy": True}
         for service in (train, serve):
             assert Path(service["build"]["context"], service["build"]["dockerfile"]).is_file()
             assert ("nvidia" in json.dumps(service)) == bool(suffix)

@@ -5,10 +5,12 @@ import json
 import socket
 import subprocess
 
+import pandas as pd
 import pytest
 
 import tfctr
 from tests.helpers import QUICK_FLAGS, program, python, simple_log, user_environment
+from tfctr.training.cluster import default_cluster
 
 TWO_DEVICES = """
 import json, sys, keras, tensorflow as tf
@@ -48,12 +50,13 @@ def test_two_devices_train_what_one_does(tmp_path):
 
 
 @contextlib.contextmanager
-def workers(*arguments):
+def workers(*arguments, chief="worker"):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
+        first, second = (f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b))
+    cluster = {chief: [first], "worker": [first] * (chief == "worker") + [second]}
     processes = []
-    for index in range(2):
-        task = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+    for role, index in (chief, 0), ("worker", len(cluster["worker"]) - 1):
+        task = json.dumps({"cluster": cluster, "task": {"type": role, "index": index}})
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         environment = user_environment(TF_CONFIG=task, no_proxy="127.0.0.1")
         processes.append(subprocess.Popen(program("train", *arguments), env=environment, **pipes))
@@ -73,7 +76,7 @@ def log_file(log, tmp_path):
 
 def test_two_workers_reach_one_workers_auc_and_publish_once(log_file, fresh_rows, tmp_path, cli):
     flags = (log_file, *QUICK_FLAGS, "--model=fnn", "--out")
-    with workers(*flags, tmp_path / "two") as (chief, other):
+    with workers(*flags, tmp_path / "two", chief="master") as (chief, other):
         (printed, messages), silence = chief.communicate(timeout=300), other.communicate(timeout=60)
         assert (chief.returncode, other.returncode, silence) == (0, 0, ("", "")), messages
     assert "Published" in printed
@@ -83,16 +86,55 @@ def test_two_workers_reach_one_workers_auc_and_publish_once(log_file, fresh_rows
     assert two == pytest.approx(one, abs=0.003)
 
 
-def test_two_workers_train_a_blend(tmp_path):
-    simple_log(4000).to_parquet(tmp_path / "log.parquet")
-    flags = ("--epochs=3", "--batch-size=256", "--out", tmp_path / "two")
-    with workers(tmp_path / "log.parquet", *flags) as (chief, other):
-        (printed, messages), _ = chief.communicate(timeout=300), other.communicate(timeout=60)
-        assert (chief.returncode, other.returncode) == (0, 0), messages
-    assert "a blend of 3" in printed
-    one = tfctr.fit(simple_log(4000), epochs=3, batch_size=256, verbose=False)
-    aucs = [run.evaluate(simple_log(8000, 1))["auc"] for run in (one, tfctr.load(tmp_path / "two"))]
-    assert aucs[1] == pytest.approx(aucs[0], abs=0.003)
+def test_two_workers_share_uneven_days_for_a_blend_of_two_labels_and_refresh_it(tmp_path):
+    def day(number, rows):
+        log = simple_log(rows, number)
+        log["time"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(number + log.index / rows, "D")
+        return log.assign(bought=log["label"] * (log["site_id"] % 2))
+
+    (days := tmp_path / "days").mkdir()
+    settings = {"label": ["label", "bought"], "epochs": 3, "batch_size": 256}
+    flags = ("--label=label", "--label=bought", "--epochs=3", "--batch-size=256", "--warm-start")
+    one, rows = None, day(5, 8000)
+    for sizes in {0: 3000, 1: 400, 2: 1500}, {3: 1500, 4: 1500}:
+        for number, size in sizes.items():
+            day(number, size).to_csv(days / f"{number}.csv", index=False)
+        with workers(days, *flags, "--out", tmp_path / "two") as (chief, other):
+            (printed, messages), _ = chief.communicate(timeout=300), other.communicate(timeout=60)
+            assert (chief.returncode, other.returncode) == (0, 0), messages
+        assert "a blend of 3" in printed
+        assert "Training on the CPU of each of 2 workers." in messages
+        one = tfctr.fit(days, warm_start=one, verbose=False, **settings)
+        alone, shared = (run.evaluate(rows) for run in (one, tfctr.load(tmp_path / "two")))
+        assert shared["auc"] == pytest.approx(alone["auc"], abs=0.003)
+        assert shared["labels"]["bought"]["auc"] == pytest.approx(
+            alone["labels"]["bought"]["auc"], abs=0.005
+        )
+
+
+@pytest.mark.parametrize(
+    ("roles", "message"),
+    [
+        (["worker", "ps"], "the role 'ps', but tfctr uses no parameter server"),
+        (["chief", "evaluator"], "the role 'evaluator'"),
+        (["chief", "master"], "several chiefs or masters"),
+    ],
+)
+def test_other_roles_are_refused(roles, message, cli, tmp_path, monkeypatch):
+    cluster = {role: ["127.0.0.1:0"] for role in roles}
+    task = {"type": roles[0], "index": 0}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    status, _, said = cli("train", "--demo", "--out", tmp_path)
+    assert (status, said.count("\n")) == (2, 1)
+    assert message in said
+
+
+def test_an_unused_gpu_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfctr.training.cluster._NVIDIA_DEVICES", (tmp_path, "nvidia[0-9]*"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert default_cluster().describe() == "Training on the CPU."
+    (tmp_path / "nvidia0").touch()
+    assert "an NVIDIA GPU that TensorFlow can't use" in default_cluster().describe()
 
 
 @pytest.mark.parametrize("victim", [0, 1])

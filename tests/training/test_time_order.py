@@ -15,7 +15,7 @@ from tfctr.config import Config
 from tfctr.dataset.aligned import joined
 from tfctr.dataset.clicklog import Sources, read_new_log
 from tfctr.evaluation.review import followed_level
-from tfctr.features.clicks import HALF_LIVES, FadingCounts
+from tfctr.features.clicks import HALF_LIVES, FadingCounts, Sums
 from tfctr.metrics import sigmoid
 from tfctr.progress import Progress
 from tfctr.recipe import recipe_for
@@ -108,7 +108,7 @@ def test_fading_counts_are_sums_of_halved_rows_in_any_order_and_pieces(rows, pie
     keys, times, clicks = np.array(rows).T
     counts = FadingCounts.empty().with_keys(np.unique(keys))
     for part in filter(len, np.array_split(np.arange(len(keys)), pieces)):
-        counts.add(keys[part], times[part].astype(float), np.ones(len(part)), clicks[part])
+        counts.add(Sums.of(keys[part], times[part].astype(float), np.ones(len(part)), clicks[part]))
     for place, key in enumerate(counts.keys):
         own = keys == key
         assert counts.firsts[place] == times[own].min()

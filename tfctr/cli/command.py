@@ -102,6 +102,8 @@ def importing_tensorflow() -> Iterator[None]:
 
 
 def _import() -> None:
+    # Otherwise one command takes all of a GPU's memory, and a refresh can't run beside a server.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     import tensorflow as tf
 
     tf.config.list_physical_devices()

@@ -105,11 +105,14 @@ def _check(arguments: argparse.Namespace) -> None:
 def _serve(arguments: argparse.Namespace) -> None:
     _check(arguments)
     import_tensorflow()
+    import tensorflow as tf
+
     from tfctr.allocator import return_large_blocks
     from tfctr.server import lifecycle, model_config
     from tfctr.server.service import Service
 
     return_large_blocks()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     # Each swap collects garbage while requests wait, so TensorFlow's own objects are left out.
     gc.freeze()
     progress = logging.getLogger("tfctr.server")

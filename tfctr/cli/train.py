@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -98,13 +99,14 @@ def _train(folder: ModelFolder, arguments: argparse.Namespace, settings: dict[st
     share_heaps()
     workers, is_chief = worker_role()
     progress = Progress(is_chief and not arguments.quiet)
+    sources = _sources(arguments)
     if workers > 1:
         import_tensorflow()
         from tfctr.training.cluster import default_cluster
 
-        default_cluster()
+        sources = dataclasses.replace(sources, team=default_cluster())
     with folder.locked() if is_chief else contextlib.nullcontext():
-        is_warm, sources = arguments.warm_start and folder.published(), _sources(arguments)
+        is_warm = arguments.warm_start and folder.published()
         if arguments.warm_start and not is_warm:
             progress.say(f"{folder.path} has no published version yet, so training starts afresh.")
         try:

@@ -40,6 +40,12 @@ class DateOrders:
             )
         return dated
 
+    def absorb(self, other: DateOrders) -> None:
+        self._first, self._against = self._first or other._first, other._against | self._against
+        for order, span in other._ranges.items():
+            earliest, latest = zip(self._ranges[order], span, strict=True)
+            self._ranges[order] = min(earliest), max(latest)
+
     def settled(self, other_remedy: str) -> TimeFormat:
         """The one order left; `""` if the column has no such dates."""
         if not self._first:

@@ -48,6 +48,12 @@ class ListProfile:
         else:
             self._note_marks(cells.lists if self._kind else cells.values)
 
+    def absorb(self, other: ListProfile) -> None:
+        self.is_native |= other.is_native
+        self._free_separators = "".join(m for m in self._free_separators if m in other._free_separators)
+        if self._first_rows is None:
+            self._first_rows = other._first_rows
+
     def first_lengths(self, separator: str) -> np.ndarray:
         """How many tokens each of the first rows holds."""
         cells = pa.array([], pa.string()) if self._first_rows is None else self._first_rows

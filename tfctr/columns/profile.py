@@ -1,5 +1,7 @@
 """Works out what a column holds from all of its cells, in bounded memory."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -88,6 +90,24 @@ class Profile:
             self._test_numbers_and_times(batch, used)
         self._extend_sample(distinct)
         self.lists.update(cells, self._sample)
+
+    def absorb(self, others: Sequence[Profile]) -> None:
+        """Takes in what was found in later stretches of the log."""
+        for other in others:
+            self._first_texts |= other._first_texts
+            self._against = other._against | self._against
+            lowest, highest = zip(self._number_range, other._number_range, strict=True)
+            self._number_range = min(lowest), max(highest)
+            self._earliest = min(self._earliest, other._earliest)
+            self._has_missing_number |= other._has_missing_number
+            self._whole &= other._whole
+            self._hour_stamps &= other._hour_stamps
+            self._calendar_numbers &= other._calendar_numbers
+            self._first_number = self._first_number or other._first_number
+            self._first_date = self._first_date or other._first_date
+            self._date_orders.absorb(other._date_orders)
+            self.lists.absorb(other.lists)
+        self._add_to_sample([other._sample for other in others], np.random.default_rng(0))
 
     def column(
         self,
@@ -238,7 +258,10 @@ class Profile:
         if len(cells) > wanted:
             cells = cells.take(random.choice(len(cells), wanted, replace=False))
         text = to_text(cells)
-        sample = pc.unique(pa.concat_arrays([self._sample, text.filter(pc.not_equal(text, ""))]))
+        self._add_to_sample([text.filter(pc.not_equal(text, ""))], random)
+
+    def _add_to_sample(self, texts: list[pa.StringArray], random: np.random.Generator) -> None:
+        sample = pc.unique(pa.concat_arrays([self._sample, *texts]))
         room = min(_SAMPLE_CELLS, len(sample) * _SAMPLE_BYTES // max(sample.nbytes, 1) + 1)
         if len(sample) > room:
             sample = sample.take(random.choice(len(sample), room, replace=False))

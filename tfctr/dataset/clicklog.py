@@ -29,17 +29,22 @@ from tfctr.io import Log, open_log
 from tfctr.io.cells import Batch
 from tfctr.progress import Progress
 from tfctr.schema import CLICK, Column, Head
+from tfctr.team import ALONE, Team
 
 
 @dataclasses.dataclass(frozen=True)
 class Sources:
-    """Paths or tables. Without `valid`, rows are held out of `data`, unless `hold_out` is off."""
+    """Paths or tables. Without `valid`, rows are held out of `data`, unless `hold_out` is off.
+
+    The workers of the `team` share the reading of `data`.
+    """
 
     data: Any = None
     valid: Any = None
     test: Any = None
     hold_out: bool = True
     join: Sequence[Any] = ()
+    team: Team = ALONE
 
     def joined_with(self, join: Any) -> Sources:
         """`join` is one side table, or a list of them. Each may be `(table, key)`."""
@@ -100,6 +105,7 @@ class ClickLog:
     Attributes:
         config: The settings, with column names spelled as in the log.
         sides: The tables that its rows are joined with.
+        team: The workers that share it. Their `train` and `thinned` differ, and nothing else does.
         train: Makes one pass over the training rows.
         row_size: How many impressions one of them stands for, on average.
         sample: At most `search_rows` of them, drawn at random, in the log's order.
@@ -121,6 +127,7 @@ class ClickLog:
     config: Config
     inputs: Inputs
     sides: list[SideTable]
+    team: Team
     train: Callable[[], Iterator[Block]]
     train_rows: int
     row_size: float
@@ -168,14 +175,14 @@ class ClickLog:
         block = _thinned(block, self.config)
 
         def train() -> Iterator[Block]:
-            yield block
+            yield from self.team.once([block])
             yield from own()
 
         return dataclasses.replace(self, train=train, train_rows=self.train_rows + len(block))
 
 
 def open_labelled(
-    source: Any, config: Config, expected: Sequence[str] = (), every_column: bool = False
+    source: Any, config: Config, expected: Sequence[str] = (), every_column: bool = False, team: Team = ALONE
 ) -> Log:
     return open_log(
         source,
@@ -184,6 +191,7 @@ def open_labelled(
         label=config.labels[0],
         expected=[*expected, config.labels[0]],
         every_column=every_column,
+        team=team,
     )
 
 
@@ -191,9 +199,9 @@ def read_new_log(
     sources: Sources, config: Config, progress: Progress, history: History | None = None
 ) -> ClickLog:
     """Reads a log and decides what its columns are."""
-    intake = Intake(history=history)
+    intake = Intake((), history, sources.team)
     files = intake.files(sources.data, sources.valid)
-    log = open_labelled(intake.once_each(files) if files else sources.data, config, (), True)
+    log = open_labelled(intake.once_each(files) if files else sources.data, config, (), True, sources.team)
     opened = open_sides(sources.join, log, config)
     config = choices.spelled_as_in(log, config, [n for side in opened for n in side.spellings])
     declared, keys = choices.declared_kinds(config), [side.key for side in opened]
@@ -201,6 +209,9 @@ def read_new_log(
     profiles = {name: Profile(name) for name in [*names, *filter(None, [config.time])]}
     spool = Spool(log, list(profiles), config, progress, [p.update for p in profiles.values()])
     intake.check_table(spool)
+    profiles, *later = spool.team.gather(profiles)
+    for name, profile in profiles.items():
+        profile.absorb([own[name] for own in later])
 
     columns = choices.typed_columns({n: profiles[n] for n in names}, log.declared, config, keys)
     times = [c for c in columns if c.kind == "time" and not profiles[c.name].constant]
@@ -239,10 +250,10 @@ def read_next_log(
     columns = [c for c in (*inputs.columns, inputs.time_column) if c and not c.key]
     sides = renewed(sides, sources.join, inputs.columns, config)
     names = list(dict.fromkeys(column.name for column in columns))
-    intake = Intake(learned, history)
+    intake = Intake(learned, history, sources.team)
 
     def read(source: Any) -> tuple[Log, Spool]:
-        log = open_labelled(source, config, names, every_column=True)
+        log = open_labelled(source, config, names, True, sources.team)
         check = functools.partial(_require_fitting_cells, columns)
         return log, Spool(log, names, config, progress, [check], positions)
 
@@ -320,6 +331,7 @@ def _assembled(
         config=config,
         inputs=inputs,
         sides=list(spool.sides),
+        team=spool.team,
         train=train,
         row_size=partition.row_size,
         train_rows=int(partition.training.sum()),

@@ -1,15 +1,17 @@
 """Counts 64-bit keys in bounded memory."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from tfctr.dataset.scratch import Scratch, Stored
+from tfctr.team import ALONE, Team
 
 Counts = tuple[np.ndarray, np.ndarray]
 
-_PARTS = 64
+_PARTS, _PARTS_SENT = 64, 16
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -28,6 +30,15 @@ class KeyCounter:
             self._pending = [_merge(self._pending)]
             if len(self._pending[0][0]) > self._memory_keys // 2:
                 self._spill()
+
+    def with_those_of(self, team: Team) -> KeyCounter:
+        """A counter of all workers' keys."""
+        if team.workers == 1:
+            return self
+        total = KeyCounter(self._scratch, self._memory_keys)
+        for keys, counts in team.pooled(map(_join, itertools.batched(self.parts(), _PARTS_SENT, strict=False))):
+            total.add(keys, counts)
+        return total
 
     def parts(self) -> Iterator[Counts]:
         """The totals, in parts that share no key."""
@@ -49,7 +60,7 @@ class KeyCounter:
 
 
 def most_frequent(
-    counters: Mapping[str, KeyCounter], limit: int, known: Mapping[str, np.ndarray]
+    counters: Mapping[str, KeyCounter], limit: int, known: Mapping[str, np.ndarray], team: Team = ALONE
 ) -> dict[str, Counts]:
     """Each counter's totals: those of its `known` keys, and the `limit` largest of all others."""
     kept: dict[str, list[Counts]] = {name: [] for name in counters}
@@ -61,7 +72,7 @@ def most_frequent(
 
     for name, counter in counters.items():
         known_keys = pd.Index(known.get(name, np.zeros(0, np.int64)))
-        for keys, counts in counter.parts():
+        for keys, counts in counter.with_those_of(team).parts():
             is_known = known_keys.get_indexer(keys) >= 0
             kept[name].append((keys[is_known], counts[is_known]))
             pool.append((name, (keys[~is_known], counts[~is_known])))

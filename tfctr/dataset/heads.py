@@ -20,6 +20,7 @@ def find_heads(spool: Spool, config: Config) -> list[Head]:
         terms = own, np.maximum(own - labels.clicks[:, None], 0)
         sizes = 1 if labels.impressions is None else labels.impressions[:, None]
         sums += [np.nansum(term * sizes, axis=0, dtype=np.float64) for term in terms]
+    spool.team.combine(sums, np.add)
     clicks, others = spool.outcomes.sum(axis=0, dtype=np.float64)
     heads = [CLICK]
     for name, (positives, strays) in zip(names, sums.T, strict=True):

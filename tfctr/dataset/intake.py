@@ -7,6 +7,8 @@ from tfctr.dataset.history import History
 from tfctr.dataset.spool import Spool
 from tfctr.errors import InputError
 from tfctr.io.files import LogFile, list_files
+from tfctr.io.shares import digest_together
+from tfctr.team import ALONE, Team
 
 _NAMED_FILES = 3
 _RELEARN = "Give --relearn to learn it all the same."
@@ -23,8 +25,8 @@ class Intake:
         notes: What was passed over, and why, for the run's summary.
     """
 
-    def __init__(self, learned: Collection[str] = (), history: History | None = None) -> None:
-        self._learned, self._history = set(learned), history or History()
+    def __init__(self, learned: Collection[str] = (), history: History | None = None, team: Team = ALONE) -> None:
+        self._learned, self._history, self._team = set(learned), history or History(), team
         self.notes: list[str] = []
 
     def files(self, data: Any, valid: Any = None) -> list[LogFile] | None:
@@ -32,6 +34,7 @@ class Intake:
         given = list_files(data)
         if given is None:
             return None
+        digest_together(given, self._learned, self._team)
         files = [file for file in given if not (self._learned and file.is_among(self._learned))]
         if passed := len(given) - len(files):
             self.notes.append(f"Passing over {passed:,} of {len(given):,} files, learned already.")

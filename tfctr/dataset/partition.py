@@ -58,9 +58,8 @@ class Partition:
 
         times = self._times = None
         if time_column:
-            blocks = (Block.of(batch, [time_column]) for batch in spool.batches())
-            times = self._times = np.concatenate(
-                [block.numbers(time_column.name) for block in blocks]
+            times = self._times = spool.of_each_row(
+                lambda batch: Block.of(batch, [time_column]).numbers(time_column.name)
             )
             labels = self.overview.labels.but(times=times[self._overview_rows])
             self.overview = self.overview.with_labels(labels)
@@ -167,7 +166,7 @@ class Partition:
     def _divide_impressions(self) -> bool:
         """Where weights are counts, holds out impressions as if each stood in a row of its own."""
         config, random = self._config, np.random.default_rng(self._config.seed)
-        weights = np.concatenate([self.spool.labels_of(b).weights for b in self.spool.batches()])
+        weights = self.spool.of_each_row(lambda batch: self.spool.labels_of(batch).weights)
         if (weights % 1).any() or weights.max() > 2**53:
             return False
         may_validate = self._usable & (

@@ -139,14 +139,13 @@ def _row_hashes(spool: Spool, columns: Sequence[Column], sample: Block) -> np.nd
     quick = [column for column in columns if column not in slow]
     hashes = np.zeros(len(spool.clicked), np.uint64)
     if quick:
-        hashes = np.concatenate([_hashes(Block.of(batch, quick)) for batch in spool.batches()])
+        hashes = spool.of_each_row(lambda batch: _hashes(Block.of(batch, quick)))
     tied = np.zeros(len(hashes), bool)
     tied[_repeated(hashes)[0] if slow else []] = True
     if tied.any():
-        blocks = (
-            Block.of(batch, slow).take(np.arange(len(batch))) for batch in spool.batches(tied)
+        hashes[tied] += spool.of_each_row(
+            lambda batch: _hashes(Block.of(batch, slow).take(np.arange(len(batch)))), tied
         )
-        hashes[tied] += np.concatenate([_hashes(block) for block in blocks])
     return hashes
 
 

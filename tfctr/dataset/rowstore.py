@@ -9,6 +9,7 @@ from tfctr.dataset.aligned import joined
 from tfctr.dataset.labels import Labels
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.scratch import Scratch
+from tfctr.team import ALONE, Team
 
 _WINDOW_ROWS = 131_072
 _FILLER_ROWS = 8192
@@ -19,21 +20,26 @@ class RowStore:
 
     Any slice of a block is then a random sample of it. A window that takes one slice from every
     block is a fair sample of the log, however the log was sorted.
+
+    Each worker of a `team` holds its `own_rows`. The other figures are those of them all.
     """
 
-    def __init__(self, blocks: Iterable[Rows], seed: int, folder: str | None = None) -> None:
+    def __init__(self, blocks: Iterable[Rows], seed: int, folder: str | None = None, team: Team = ALONE) -> None:
         self._scratch = Scratch(folder)
         # Each holds, in place of its arrays, where they lie.
         self._blocks: list[Rows] = []
-        self._seed = seed
-        self.rows = 0
-        self.total_weight = self.click_weight = 0.0
-        random = np.random.default_rng(seed)
+        self._seed, self.team = seed, team
+        random, totals = np.random.default_rng(seed), np.zeros(3)
         for block in filter(len, blocks):
             self._blocks.append(block.take(random.permutation(len(block))).map(self._scratch.put))
-            self.rows += len(block)
-            self.total_weight += float(block.labels.weights.sum(dtype=np.float64))
-            self.click_weight += float(block.labels.click_weights.sum(dtype=np.float64))
+            weights = block.labels.weights, block.labels.click_weights
+            totals += len(block), *(own.sum(dtype=np.float64) for own in weights)
+        self.own_rows = int(totals[0])
+        team.combine(totals, np.add)
+        self.rows, self.total_weight, self.click_weight = int(totals[0]), *totals[1:].tolist()
+        # A worker without rows still takes part in every step.
+        first = [block.map(lambda stored: self._scratch.get(stored, 0, 1)) for block in self._blocks[:1]]
+        self._any_row = next(itertools.chain(*team.gather(first)), None)
 
     def __iter__(self) -> Iterator[Rows]:
         """The blocks, the same at every pass."""
@@ -47,6 +53,7 @@ class RowStore:
         Their labels are as `view` makes them.
         """
         parts, totals, stride = [], np.zeros(2), 1
+        most = most * self.own_rows // max(self.rows, 1)
         for block in self:
             if time is not None:
                 block = block.take(np.flatnonzero(np.asarray(block.labels.times) >= time))
@@ -55,13 +62,24 @@ class RowStore:
             parts.append(block.take(np.arange(0, len(block), stride)))
             while sum(map(len, parts)) > max(most, len(parts)):
                 parts, stride = [part.take(slice(None, None, 2)) for part in parts], 2 * stride
+        self.team.combine(totals, np.add)
+        # Workers that have thinned their rows less must not count for more.
+        thinned = self.team.gather((parts, stride))
+        widest = max(stride for _, stride in thinned)
+        parts = [p.take(slice(None, None, widest // own)) for some, own in thinned for p in some]
         return joined(parts), float(totals[0] / max(totals[1], 1e-30))
+
+    def sample(self, epoch: int, most: int) -> Rows:
+        """Rows from all over the log, the same on every worker."""
+        size = -(-min(most, self.rows) * self.own_rows // self.rows)
+        return joined(self.team.gather(next(self.shuffled(epoch, [size]))))
 
     def shuffled(self, epoch: int, sizes: Iterable[int]) -> Iterator[Rows]:
         """One epoch in pieces of these sizes. Any excess is filled with rows of weight 0."""
         windows = self._windows(epoch)
-        waiting = next(windows)
-        filler = waiting.take(np.arange(min(len(waiting), _FILLER_ROWS)))
+        assert self._any_row
+        waiting = next(windows, self._any_row.take(slice(0)))
+        filler = (waiting or self._any_row).take(np.arange(np.clip(len(waiting), 1, _FILLER_ROWS)))
         filler.labels.weights[:] = 0
         supply = itertools.chain(windows, itertools.repeat(filler))
         for size in sizes:
@@ -75,7 +93,7 @@ class RowStore:
 
     def _windows(self, epoch: int) -> Iterator[Rows]:
         random = np.random.default_rng([self._seed, epoch])
-        count = -(-self.rows // _WINDOW_ROWS)
+        count = -(-self.own_rows // _WINDOW_ROWS)
         orders = [random.permutation(count) for _ in self._blocks]
         for turn in zip(*orders, strict=True):
             pairs = zip(self._blocks, turn, strict=True)

@@ -19,6 +19,7 @@ from tfctr.errors import InputError
 from tfctr.io import Log, open_log
 from tfctr.io.canonical import repeated
 from tfctr.io.cells import Batch, quote
+from tfctr.locations import is_url
 from tfctr.schema import Column, Kind
 
 
@@ -140,14 +141,15 @@ def _opened(source: Any, keys: Sequence[str], config: Config) -> Log:
 def names_its_key(source: Any) -> bool:
     """Whether this is `(table, key)`, and not two paths."""
     is_pair = isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], str)
-    return is_pair and not os.path.exists(_source_and_key(source[1])[0])  # noqa: PTH110
+    return is_pair and not (is_url(source[1]) or os.path.exists(_source_and_key(source[1])[0]))  # noqa: PTH110
 
 
 def _source_and_key(source: Any) -> tuple[Any, str]:
     if isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], str):
         return source[0], source[1]
     is_name = isinstance(source, str) and not os.path.exists(source)  # noqa: PTH110
-    named = re.fullmatch(r"(..+):([^:/\\]+)", source) if is_name else None
+    # A colon in a URL's query belongs to the query.
+    named = re.fullmatch(r"([^=]{2,}|[^?]{2,}):([^:/\\]+)", source) if is_name else None
     return (named[1], named[2]) if named else (source, "")
 
 
@@ -180,6 +182,7 @@ def join_notes(spool: Spool, columns: Sequence[Column], is_first: bool) -> Itera
     counts, rows = np.zeros(len(spool.sides)), len(spool.clicked)
     for block in spool.blocks(keys, np.ones(rows, bool)) if keys else ():
         counts += [np.count_nonzero(side.lacks(block)) for side in spool.sides]
+    spool.team.combine(counts, np.add)
     for side, count in zip(spool.sides, counts, strict=True):
         name = side.key.name
         if count == rows and is_first:

@@ -1,6 +1,8 @@
 """A log parsed once and kept on disk for the passes that follow."""
 
+import collections
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from tfctr.columns.outcomes import are_rates
 from tfctr.config import Config
 from tfctr.dataset.blocks import Block, id_text, read_labels
 from tfctr.dataset.labels import Labels
-from tfctr.dataset.scratch import Scratch
+from tfctr.dataset.scratch import Scratch, Stored
 from tfctr.dataset.sides import SideTable, block_of
 from tfctr.errors import InputError
 from tfctr.io import Log
@@ -27,6 +29,8 @@ MAX_POSITIONS = 1000
 
 class Spool:
     """Reads the named inputs and the labels, checking every label and weight on the way.
+
+    Of a log that a `team` shares, each worker keeps its own batches, and all get the attributes.
 
     Attributes:
         outcomes: Each row's clicks and non-clicks: (rows, 2).
@@ -47,38 +51,40 @@ class Spool:
     ) -> None:
         self._config = config
         self._scratch = Scratch(config.cache_dir)
-        self._stored = []
-        self._ends: dict[str, int] = {}
-        self.name = log.name
+        self._stored: list[Stored] = []
+        self._sizes = collections.Counter[str]()
+        self.name, self.team = log.name, log.team
         self.positions = list(positions)
         self.sides: Sequence[SideTable] = ()
         self._as_rates = False
-        counted = []
-        digest = hashlib.sha256()
+        self._digest = hashlib.sha256()
         others = (*config.outcome_columns, config.group, config.position)
         wanted = list(dict.fromkeys([*names, *filter(None, others)]))
-        with progress.bar(f"reading {Path(log.name).name}") as bar:
-            for batch in prefetched(log.batches(wanted)):
-                counted.append(self._outcomes_of(batch))
-                for observe in observers:
-                    observe(batch)
-                self._note_positions(batch)
-                self._note_ends(batch)
-                if not log.files:
-                    for cells in batch.cells.values():
-                        digest.update(_distinct_bytes(cells))
-                        digest.update(cells.codes.tobytes())
-                self._stored.append(self._scratch.put_object(batch))
-                bar.update(len(batch))
-        self.outcomes = np.concatenate(counted or [np.zeros((0, 2), bool)])
+        counted: list[np.ndarray] = []
+
+        def read() -> tuple[bool, list[str], collections.Counter[str], int]:
+            with progress.bar(f"reading {Path(log.name).name}") as bar:
+                for batch in prefetched(log.batches(wanted)):
+                    counted.append(self._outcomes_of(batch))
+                    for observe in observers:
+                        observe(batch)
+                    self._keep(batch, is_table=not log.files)
+                    bar.update(len(batch))
+            return self._as_rates, self.positions, self._sizes, log.blank_rows
+
+        as_rates, slots, sizes, blank_rows = zip(*self.team.each(read), strict=True)
+        self._as_rates, self.positions = any(as_rates), list(dict.fromkeys(itertools.chain(*slots)))
+        self._sizes = sum(sizes, collections.Counter())
+        starts = np.cumsum([0, *(own.total() for own in sizes)])
+        self._own = slice(*starts[self.team.worker :][:2])
         # A batch before the first fraction may have been taken for counts.
-        if self._as_rates:
-            self.outcomes = np.concatenate(list(map(self._outcomes_of, self.batches())))
+        counted = list(map(self._outcomes_of, self.batches())) if self._as_rates else counted
+        self.outcomes = self.team.joined(np.concatenate([np.zeros((0, 2), bool), *counted]))
         self.clicked = self.outcomes[:, 0] > 0
         self.sources = {str(file.path): file.digests for file in log.sources}
-        self.sources = self.sources or {log.name: [digest.hexdigest()]}
-        if log.blank_rows:
-            progress.say(f"{log.name}: passed over {log.blank_rows:,} blank rows")
+        self.sources = self.sources or {log.name: [self._digest.hexdigest()]}
+        if any(blank_rows):
+            progress.say(f"{log.name}: passed over {sum(blank_rows):,} blank rows")
 
     @property
     def digests(self) -> list[str]:
@@ -95,11 +101,15 @@ class Spool:
             return np.stack([labels.clicks > 0, labels.clicks == 0], axis=1)
         return np.stack([labels.clicks, 1 - labels.clicks], axis=1) * labels.impressions[:, None]
 
-    def _note_ends(self, batch: Batch) -> None:
-        end = next(reversed(self._ends.values()), 0)
+    def _keep(self, batch: Batch, is_table: bool) -> None:
+        self._note_positions(batch)
         sources = batch.sources or repeated(batch.source, len(batch))
         for name, rows in zip(sources.values.to_pylist(), np.bincount(sources.codes), strict=True):
-            self._ends[name] = end = end + int(rows)
+            self._sizes[name] += int(rows)
+        for cells in batch.cells.values() if is_table else ():
+            self._digest.update(_distinct_bytes(cells))
+            self._digest.update(cells.codes.tobytes())
+        self._stored.append(self._scratch.put_object(batch))
 
     def _note_positions(self, batch: Batch) -> None:
         if self._config.position is None:
@@ -114,7 +124,8 @@ class Spool:
             )
 
     def batches(self, mask: np.ndarray | None = None) -> Iterator[Batch]:
-        start = 0
+        """This worker's, under a mask that is as long as the log."""
+        start = self._own.start
         for stored in self._stored:
             batch = self._scratch.get_object(stored)
             chosen = np.ones(len(batch), bool) if mask is None else mask[start : start + len(batch)]
@@ -125,8 +136,8 @@ class Spool:
     def blocks(
         self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray
     ) -> Iterator[Block]:
-        """The rows under the mask. `more` are arrays for their `Labels`, as long as the log."""
-        chosen, start = {name: array[mask] for name, array in more.items()}, 0
+        """This worker's rows under the mask. `more` are arrays for their `Labels`."""
+        chosen, start = {name: array[self._own][mask[self._own]] for name, array in more.items()}, 0
         for batch in self.batches(mask):
             own = {name: array[start : start + len(batch)] for name, array in chosen.items()}
             start += len(batch)
@@ -134,14 +145,21 @@ class Spool:
             yield block_of(batch, columns, self.sides, labels)
 
     def gather(self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray) -> Block:
-        """Those rows, in memory."""
-        blocks = self.blocks(columns, mask, **more)
-        return Block.join([block.take(np.arange(len(block))) for block in blocks])
+        """All workers' such rows, in memory."""
+        own = [block.take(np.arange(len(block))) for block in self.blocks(columns, mask, **more)]
+        return Block.join([*itertools.chain(*self.team.gather(own))])
+
+    def of_each_row(
+        self, function: Callable[[Batch], np.ndarray], mask: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The function's results for all workers' batches, joined."""
+        own = list(map(function, self.batches(mask)))
+        return np.concatenate([*itertools.chain(*self.team.gather(own))])
 
     def source_numbers(self, rows: np.ndarray) -> np.ndarray:
         """For the rows at these positions, each one's place in `sources`."""
-        numbers = pd.Index(list(self.sources)).get_indexer(list(self._ends))
-        return numbers[np.searchsorted(list(self._ends.values()), rows, side="right")]
+        numbers = pd.Index(list(self.sources)).get_indexer(list(self._sizes))
+        return numbers[np.searchsorted(np.cumsum(list(self._sizes.values())), rows, side="right")]
 
 
 def _distinct_bytes(cells: Cells) -> bytes:

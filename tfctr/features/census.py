@@ -15,6 +15,7 @@ from tfctr.features.fitted import Features
 from tfctr.features.keys import as_tensor, id_keys, salt
 from tfctr.io.prefetch import map_ahead
 from tfctr.schema import Column
+from tfctr.team import ALONE, Team
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Census:
     seen: SeenRows
 
 
-def take_census(blocks: Iterable[Block], rows: int, features: Features, config: Config) -> Census:
-    """Counts the ids of `rows` rows. Of those that are new, the rarest may be left out."""
+def take_census(blocks: Iterable[Block], rows: int, features: Features, config: Config, team: Team = ALONE) -> Census:
+    """Counts the ids of the team's `rows` rows. Of the new ones, the rarest may be left out."""
     scratch, columns, fields = Scratch(config.cache_dir), features.columns, features.of_columns
     counters = {field.vocabulary: KeyCounter(scratch) for field in fields if field.vocabulary}
     census = Census({}, {}, {column.name: 0.0 for column in columns}, SeenRows.for_rows(rows))
@@ -54,17 +55,21 @@ def take_census(blocks: Iterable[Block], rows: int, features: Features, config: 
             _row_hashes(block, {c.name: keys[c.name] for c in columns if not c.key}),
         )
 
-    for tallies, missing, hashes in map_ahead(tallied, blocks):
+    for tallies, empty, hashes in map_ahead(tallied, blocks):
         census.seen.add(hashes)
-        for name, count in missing.items():
+        for name, count in empty.items():
             census.missing[name] += float(count / rows)
         for field, tally in zip(fields, tallies, strict=True):
             if tally:
                 census.slots[field.name] = max(int(tally.slots), census.slots.get(field.name, 1))
             if tally and field.vocabulary:
                 counters[field.vocabulary].add(*tally.counts)
+    team.combine(census.seen.filters[0], np.bitwise_or)
+    missing, slots = zip(*team.gather((census.missing, census.slots)), strict=True)
+    census.missing.update({name: sum(own[name] for own in missing) for name in census.missing})
+    census.slots.update({name: max(own.get(name, 1) for own in slots) for name in set().union(*slots)})
     known = {name: vocabulary.keys for name, vocabulary in features.vocabularies.items()}
-    census.counts.update(most_frequent(counters, config.max_ids * 3 // 2, known))
+    census.counts.update(most_frequent(counters, config.max_ids * 3 // 2, known, team))
     return census
 
 

@@ -30,6 +30,24 @@ class Known(NamedTuple):
     usual: np.ndarray
 
 
+class Sums(NamedTuple):
+    """Some rows' distinct keys, with `FadingCounts.counts` and `firsts` as they stand at `time`."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+    firsts: np.ndarray
+    time: float
+
+    @classmethod
+    def of(cls, keys: np.ndarray, times: np.ndarray, shown: np.ndarray, clicked: np.ndarray) -> Sums:
+        terms = _fading(times.max() - times) * np.stack([shown, clicked], axis=1)[:, None]
+        rows, distinct = pd.factorize(keys)
+        sums = np.stack([np.bincount(rows, term) for term in terms.reshape(len(rows), -1).T], axis=1)
+        firsts = np.full(len(distinct), np.inf)
+        np.minimum.at(firsts, rows, times)
+        return cls(distinct, sums.reshape(-1, *terms.shape[1:]), firsts, float(times.max()))
+
+
 def rate_buckets(counts: np.ndarray, clicks: np.ndarray, center: float) -> np.ndarray:
     """0 for a key never seen; otherwise by how often it was seen, and how often clicked."""
     prior = sigmoid(np.array(center))
@@ -93,24 +111,16 @@ class FadingCounts:
     def _index(self) -> pd.Index:
         return pd.Index(self.keys)
 
-    def add(
-        self, keys: np.ndarray, times: np.ndarray, shown: np.ndarray, clicked: np.ndarray
-    ) -> None:
-        now = max(float(self.as_of), times.max())
-        terms = _fading(now - times) * np.stack([shown, clicked], axis=1)[:, None]
-        self.totals = self.totals * _fading(now - self.as_of) + terms.sum(axis=0)
+    def add(self, sums: Sums) -> None:
+        now = max(float(self.as_of), sums.time)
+        counts = sums.counts * _fading(np.array(now - sums.time))
+        self.totals = self.totals * _fading(now - self.as_of) + counts.sum(axis=0)
         self.as_of = np.array(now)
-        rows, distinct = pd.factorize(keys)
-        places = self._index.get_indexer(distinct)
-        sums = np.stack(
-            [np.bincount(rows, term) for term in terms.reshape(len(rows), -1).T], axis=1
-        )
-        firsts = np.full(len(distinct), np.inf)
-        np.minimum.at(firsts, rows, times)
+        places = self._index.get_indexer(sums.keys)
         known, places = places >= 0, places[places >= 0]
-        self.counts[places] = self._faded(places, now) + sums[known].reshape(-1, *self.totals.shape)
+        self.counts[places] = self._faded(places, now) + counts[known]
         self.stamps[places] = now
-        self.firsts[places] = np.minimum(self.firsts[places], firsts[known])
+        self.firsts[places] = np.minimum(self.firsts[places], sums.firsts[known])
 
     def came_first(self, keys: np.ndarray) -> np.ndarray:
         """Which of these keys came within a day of the oldest that is counted."""

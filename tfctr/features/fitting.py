@@ -28,6 +28,7 @@ from tfctr.features.vocabulary import (
     with_bounded_waiting,
 )
 from tfctr.recipe import Recipe
+from tfctr.team import ALONE, Team
 
 
 def draft_features(log: ClickLog, recipe: Recipe) -> Features:
@@ -83,7 +84,8 @@ def fit_derived(
             keys = field.wanted_keys(features, rows)
             counters[field.vocabulary].add(keys, np.ones(len(keys), np.int64))
     known = {name: vocabulary.keys for name, vocabulary in features.vocabularies.items()}
-    return _admit(features, [], most_frequent(counters, recipe.max_ids, known), allocator, recipe)
+    counts = most_frequent(counters, recipe.max_ids, known, store.team)
+    return _admit(features, [], counts, allocator, recipe)
 
 
 def _admit(
@@ -130,13 +132,13 @@ def _admit(
     )
 
 
-def encode_and_name(features: Features, blocks: Iterable[Block]) -> Iterator[Rows]:
+def encode_and_name(features: Features, blocks: Iterable[Block], team: Team = ALONE) -> Iterator[Rows]:
     """Encodes training rows, and notes in `features.names` the value behind each new row."""
     unnamed = np.zeros(features.layout.table_rows, bool)
     for vocabulary in features.vocabularies.values():
         unnamed[vocabulary.admitted().rows] = True
     unnamed[features.names["row"].to_numpy()] = False
-    names, fields = [features.names], [field for field in features.of_columns if field.vocabulary]
+    names, fields = [features.names.slice(0, 0)], [field for field in features.of_columns if field.vocabulary]
     for block, rows in features.encode_each(blocks):
         for field in fields:
             ids, column = rows.ids[:, features.layout.slots_of(field.name)], features.column(field)
@@ -149,7 +151,8 @@ def encode_and_name(features: Features, blocks: Iterable[Block]) -> Iterator[Row
                 raw = _as_text(field.ids_at(column, values, slot_of[first]))
                 names.append(pa.table({"row": new[first], "value": raw}))
         yield rows
-    features.names = pa.concat_tables(names)
+    found = pa.concat_tables([features.names, *team.gather(pa.concat_tables(names))])
+    features.names = found.filter(~pd.Index(found["row"].to_numpy()).duplicated())
 
 
 def _as_text(values: Values) -> pa.StringArray:

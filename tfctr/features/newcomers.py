@@ -10,6 +10,7 @@ from tfctr.dataset.timeline import Timeline
 from tfctr.features.field import Field
 from tfctr.features.fitted import Features
 from tfctr.features.vocabulary import RowAllocator
+from tfctr.team import Team
 
 
 class Newcomers:
@@ -44,6 +45,10 @@ class Newcomers:
             ids = rows.ids[:, slots]
             np.minimum.at(self._firsts, ids.ravel(), np.repeat(times, ids.shape[1]))
         return rows
+
+    def share_notes(self, team: Team) -> None:
+        """Once every worker has noted its rows."""
+        team.combine(self._firsts, np.minimum)
 
     def mute_short_lived(self, sample: Rows, may_mute: set[str]) -> list[Field]:
         """Takes their rows from the columns in which most of a day's rows hold that day's ids.
@@ -86,11 +91,12 @@ class Newcomers:
         ids = np.where(self._is_muted[rows.ids], self._stand_ins[rows.ids], rows.ids)
         return rows.but(ids=self._without_clocks(ids))
 
-    def settle(self) -> np.ndarray:
+    def settle(self, team: Team) -> np.ndarray:
         """For each table row, itself or, if no training has reached it, the one to copy.
 
         Tomorrow's weekday and ages would otherwise meet rows that the rest has drifted away from.
         """
+        team.combine(self._is_trained, np.logical_or)
         stand_ins = np.where(self._is_trained, np.arange(len(self._stand_ins)), self._stand_ins)
         features, borrowed = self._features, []
         is_trained = np.full(len(stand_ins), features.borrowed is not None)

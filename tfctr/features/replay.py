@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,9 +14,10 @@ from tfctr.dataset.rows import Rows
 from tfctr.dataset.scratch import Scratch
 from tfctr.dataset.split import DAY
 from tfctr.dataset.timeline import Folds, Timeline
-from tfctr.features.clicks import MAX_KEYS, UNKNOWN, FadingCounts
+from tfctr.features.clicks import MAX_KEYS, UNKNOWN, FadingCounts, Sums
 from tfctr.features.fitted import Features
 from tfctr.recipe import Recipe
+from tfctr.team import ALONE, Team
 
 _BLOCK_ROWS = 49_152
 _OUTLOOK_ROWS = 20_000
@@ -27,6 +29,7 @@ class Replay:
     Args:
         features: Its statistics are replaced by those at the log's end.
         latest: Held-out rows that are to be learned in the end, and so count too.
+        team: The workers that each have other `rows`, and the same `latest`.
 
     Attributes:
         latest: Those rows with their past, once `blocks` has run out.
@@ -39,7 +42,9 @@ class Replay:
         latest: Rows | None,
         timeline: Timeline | Folds,
         recipe: Recipe,
+        team: Team = ALONE,
     ) -> None:
+        self._team = team
         self._features, self._timeline, self._recipe = features, timeline, recipe
         self._scratch, self.latest = Scratch(recipe.cache_dir), latest
         self._pieces: dict[int, list[tuple[Rows, int, int]]] = collections.defaultdict(list)
@@ -57,14 +62,16 @@ class Replay:
             periods = np.unique(ages[order], return_index=True, return_counts=True)
             for age, start, count in zip(*periods, strict=True):
                 self._pieces[int(age)].append((stored, start, start + count))
-        if latest:
-            note(latest)
+        for block in team.once(filter(None, [latest])):
+            note(block)
+        sizes = {age: sum(stop - start for _, start, stop in own) for age, own in self._pieces.items()}
+        self._sizes = sum(team.gather(collections.Counter(sizes)), collections.Counter[int]())
         self._sample: list[tuple[Rows, np.ndarray]] = []
         self._counts = {}
         for name, counter in counters.items():
             known = features.statistics.get(name) or FadingCounts.empty()
             known = known.dated(timeline.start - DAY)
-            keys, _ = most_frequent({name: counter}, MAX_KEYS, {name: known.keys})[name]
+            keys, _ = most_frequent({name: counter}, MAX_KEYS, {name: known.keys}, team)[name]
             self._counts[name] = known.with_keys(keys)
 
     def blocks(self) -> Iterator[Rows]:
@@ -74,9 +81,9 @@ class Replay:
         latest, recipe = self.latest, self._recipe
         ages = self._timeline.placed(latest.labels)[0] if latest else np.zeros(0, np.int32)
         codes = np.zeros((len(ages), len(self._counts)), np.int64)
-        for age in sorted({*self._pieces, *np.unique(ages).tolist()}, reverse=True):
+        for age in sorted({*self._sizes, *np.unique(ages).tolist()}, reverse=True):
             begin, own = float(self._timeline.begin(age)), np.flatnonzero(ages == age)
-            size = sum(stop - start for _, start, stop in self._pieces.get(age, ()))
+            size = self._sizes[age]
             self._sample = [] if size else self._sample
             for rows in self._period(age):
                 known = rows.but(keys=self._codes(rows, begin))
@@ -85,19 +92,21 @@ class Replay:
                 yield known
             if latest and len(own):
                 codes[own] = self._codes(latest.take(own), begin)
-            for rows in self._period(age):
-                self._count(rows, recipe.kept_negatives)
+            each = (self._sums(rows, recipe.kept_negatives) for rows in self._period(age))
+            for sums in self._team.pooled(each) if self._counts else ():
+                self._count(sums)
             if latest and len(own):
-                self._count(latest.take(own), recipe.presampled_negatives)
+                self._count(self._sums(latest.take(own), recipe.presampled_negatives))
         self.latest = latest and self._with_figures(latest.but(keys=codes))
         kept = {n: counts.recent(recipe.evict_after * DAY) for n, counts in self._counts.items()}
         self._features.set_statistics(kept)
 
     def outlook(self) -> tuple[Rows, Rows] | None:
         """After `blocks`: a sample of the last period's rows, and the same a period later."""
-        if not (self._sample and self._counts):
+        sample = [*itertools.chain(*self._team.gather(self._sample))]
+        if not (sample and self._counts):
             return None
-        rows, keys = zip(*self._sample, strict=True)
+        rows, keys = zip(*sample, strict=True)
         known = joined(rows)
         return self._with_figures(known), self._a_period_later(known, np.vstack(keys))
 
@@ -126,13 +135,18 @@ class Replay:
             codes[:, place] = counts.codes(codes[:, place], self._features.figure(name).pack, time)
         return codes
 
-    def _count(self, rows: Rows, share_of_non_clicks: float) -> None:
+    def _sums(self, rows: Rows, share_of_non_clicks: float) -> list[Sums]:
+        """For each statistic."""
         labels = rows.labels.with_non_clicks_times(1 / share_of_non_clicks)
         times = self._timeline.placed(rows.labels)[1]
         views = list(map(labels.given, self._features.heads))
-        for (name, counts), keys in zip(self._counts.items(), _keys(rows).T, strict=True):
-            own = views[self._features.figure(name).head]
-            counts.add(keys, times, own.weights, own.click_weights)
+        each = (views[self._features.figure(name).head] for name in self._counts)
+        pairs = zip(_keys(rows).T, each, strict=True)
+        return [Sums.of(keys, times, own.weights, own.click_weights) for keys, own in pairs]
+
+    def _count(self, sums: list[Sums]) -> None:
+        for counts, own in zip(self._counts.values(), sums, strict=True):
+            counts.add(own)
 
     def _with_figures(self, rows: Rows, delays: np.ndarray | None = None) -> Rows:
         features, ids, values = self._features, rows.ids.copy(), rows.values.copy()

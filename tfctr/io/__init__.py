@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io import delimited, jsonl, parquet, sparse, tfrecord, wabbit
-from tfctr.io.files import list_files
+from tfctr.io.files import LogFile, list_files
+from tfctr.io.shares import open_shares
+from tfctr.team import ALONE, Team
 from tfctr.io.log import Log
 from tfctr.io.part import Options, Part
 from tfctr.io.paths import FORMAT_SUFFIXES, split_suffixes
@@ -40,18 +43,20 @@ def open_log(
     label: str | None = None,
     expected: Sequence[str] = (),
     every_column: bool = False,
+    team: Team = ALONE,
 ) -> Log:
     """Opens a log and reads its column names.
 
     Args:
-        source: A path, glob or folder, or a list of those; a pandas, Arrow or Polars table; or a
-            dict of columns.
+        source: A path, URL, glob or folder, or a list of those; a pandas, Arrow or Polars table;
+            or a dict of columns.
         format: One of `FORMATS`, where a file's name and first line do not tell it.
         encoding: The encoding of text files.
         label: The label column, which headerless formats take as its name.
         expected: Columns that the caller will ask for, which help to find the header.
         every_column: Whether to look for columns in every file and, where rows may leave a column
             out, in every row. One that the first file lacks is missing wherever it is absent.
+        team: The workers that are to share the reading, if its files can be divided.
     """
     if format is not None and format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from {', '.join(FORMATS)}.")
@@ -60,16 +65,19 @@ def open_log(
         table = MemoryTable(source)
         return Log(table.name, [table], [])
     options = Options(encoding, label, tuple(expected), every_column)
-    parts: list[Part] = []
-    for file in files:
-        parts.append(_READERS[format or _detect_format(file.path, encoding)](file.path, options))
-        parts[-1].partition = file.partition
+
+    def open_part(file: LogFile) -> Part:
+        part = _READERS[format or _detect_format(file.path, encoding)](file.path, options)
+        part.partition = file.partition
+        return part
+
+    parts, team = open_shares(files, open_part, team)
     first, *others = dict.fromkeys(file.source for file in files)
     name = str(files[0].path) if len(files) == 1 else first
-    return Log(name + f" and {len(others)} more" * bool(others), parts, files, every_column)
+    return Log(name + f" and {len(others)} more" * bool(others), parts, files, every_column, team)
 
 
-def _detect_format(path: Path, encoding: str) -> str:
+def _detect_format(path: Location, encoding: str) -> str:
     suffix, _ = split_suffixes(path)
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the sheet as CSV.")

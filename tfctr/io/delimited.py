@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.canonical import to_cells
 from tfctr.io.cells import Batch, Cells, quote
@@ -48,7 +49,7 @@ class _Block:
 class _DelimitedFile(Part):
     """Parses blocks of whole rows on threads, every cell as text."""
 
-    def __init__(self, path: Path, options: Options, header: Header) -> None:
+    def __init__(self, path: Location, options: Options, header: Header) -> None:
         super().__init__(str(path), header.names)
         self._path, self._encoding, self._header = path, options.encoding, header
         self._quoting = Quoting(header.separator)
@@ -168,7 +169,7 @@ def _blank_rows(cells: dict[str, Cells]) -> np.ndarray:
 class HeadedFile(_DelimitedFile):
     """A delimited file with a header."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         text = first_text(path, options.encoding, SAMPLE_LINES)
         first = text.lstrip("\n").partition("\n")[0]
         self._has_colons = (
@@ -201,7 +202,7 @@ def _parts_by_colons(text: str) -> bool:
 class ArffFile(_DelimitedFile):
     """Weka's format: a line that names each column, then rows with commas."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         head, *rows = re.split(
             r"(?im)^[ \t]*@data[ \t]*\n",
             first_text(path, options.encoding, MAX_COLUMNS),
@@ -229,7 +230,7 @@ class ArffFile(_DelimitedFile):
 class CriteoFile(_DelimitedFile):
     """Tab-separated rows without a header: an optional label, 13 counts and 26 ids."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         names = _CRITEO_COUNTS + _CRITEO_IDS
         line = first_text(path, options.encoding).lstrip("\n").partition("\n")[0]
         if line.count("\t") != len(names) - 1:

@@ -8,6 +8,8 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+from tfctr.io.remote import Location, RemoteFile
+from tfctr.locations import without_secrets
 from tfctr.errors import InputError
 from tfctr.io.paths import find_files, split_suffixes
 from tfctr.io.streams import open_bytes, reading
@@ -22,19 +24,25 @@ class LogFile:
         source: The path, glob or folder that led to it.
     """
 
-    path: Path
+    path: Location
     partition: dict[str, str] | None
     source: str
 
     @functools.cached_property
+    def _stamp(self) -> str | None:
+        return self.path.stamp if isinstance(self.path, RemoteFile) else None
+
+    @functools.cached_property
     def _stored_digest(self) -> str:
+        if self._stamp:
+            return self._stamp
         with reading(self.path), self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     @functools.cached_property
     def digests(self) -> list[str]:
-        """Hashes of its bytes and, if it is compressed, of what they unpack to."""
-        if not split_suffixes(self.path)[1]:
+        """Hashes of its bytes and, if it is compressed, of what they unpack to; or a store's stamp."""
+        if self._stamp or not split_suffixes(self.path)[1]:
             return [self._stored_digest]
         with open_bytes(self.path) as stream:
             unpacked = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
@@ -46,6 +54,14 @@ class LogFile:
         except InputError:
             return False  # Reading it will report the damage.
 
+    @property
+    def known_digests(self) -> dict[str, Any]:
+        """Those worked out so far, for another worker's `adopt`."""
+        return {name: own for name, own in vars(self).items() if "digest" in name}
+
+    def adopt(self, known_digests: dict[str, Any]) -> None:
+        vars(self).update(known_digests)
+
 
 def list_files(source: Any) -> list[LogFile] | None:
     """The files behind a path, a glob, a folder or a list of those; None for a table."""
@@ -56,4 +72,5 @@ def list_files(source: Any) -> list[LogFile] | None:
         return list(items)
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return None
-    return [LogFile(*found, name) for name in map(os.fspath, items) for found in find_files(name)]
+    named = map(os.fspath, items)
+    return [LogFile(*found, without_secrets(name)) for name in named for found in find_files(name)]

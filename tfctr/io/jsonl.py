@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.part import Options, Part, check_width
@@ -26,7 +27,7 @@ class JsonLinesFile(Part):
 
     omits_missing = True
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         self._path, self._encoding = path, options.encoding
         keys: dict[str, Any] = {}
         self._lists: set[str] = set()

@@ -15,6 +15,7 @@ from tfctr.io.cells import Batch, quote
 from tfctr.io.files import LogFile
 from tfctr.io.part import MAX_CELL_BYTES, Part, batch_rows, fold
 from tfctr.schema import Kind
+from tfctr.team import ALONE, Team
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 _JOINED_BYTES = 2**22
@@ -30,12 +31,13 @@ class Log:
             `every_column`, of any file.
         files: The paths that it reads; none for a table in memory.
         index_columns: Columns that pandas wrote for its index.
+        team: The workers that each read a stretch of it.
     """
 
     def __init__(
-        self, name: str, parts: Sequence[Part], files: Sequence[LogFile], every_column: bool = False
+        self, name: str, parts: Sequence[Part], files: Sequence[LogFile], every_column: bool = False, team: Team = ALONE
     ) -> None:
-        self.name = name
+        self.name, self.team = name, team
         self.files = [file.path for file in files]
         self.sources = list(files)
         self._parts = parts
@@ -88,7 +90,7 @@ class Log:
             stored = [name for name in dict.fromkeys(spellings.values()) if name and name in own]
             constants = part.partition or {}
             before = total
-            for batch in filter(len, part.batches(stored)):
+            for batch in filter(len, part.batches(stored) if part.is_read_here else ()):
                 cells = {
                     name: batch.cells[spelling]
                     if spelling in batch.cells
@@ -98,9 +100,9 @@ class Log:
                 total += len(batch)
                 yield _check_sizes(dataclasses.replace(batch, cells=cells))
             # Jobs that write folders of shards leave some of them without rows.
-            if self.files and total == before and part.partition is None:
+            if self.files and total == before and part.partition is None and part.is_whole:
                 raise InputError(f"{part.name} has no rows. Check how it was written.")
-        if self.files and not total:
+        if self.files and not total and self.team.workers == 1:
             raise InputError(f"{self.name} has no rows. Check how it was written.")
 
 

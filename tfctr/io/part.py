@@ -26,6 +26,9 @@ _BATCH_ROWS = 49_152
 _BATCH_CELLS = 2**22
 _BATCH_COLUMN_BYTES = 2**22
 
+# Where a worker's share of a log starts and stops, on a scale on which one file runs from 0 to 1.
+type Span = tuple[float, float]
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -57,9 +60,11 @@ class Part(abc.ABC):
         partition: Values that `key=value` folders give to all its rows; None outside a folder.
         blank_rows: How many rows without any value the latest pass skipped.
         omits_missing: A column in which it has no value may be absent altogether.
+        is_whole: No other worker reads any of it.
     """
 
     omits_missing = False
+    is_whole = True
 
     def __init__(self, name: str, columns: Sequence[str]) -> None:
         self.name = name
@@ -76,6 +81,15 @@ class Part(abc.ABC):
         """The kinds that the format itself states."""
         return {}
 
+    def keep_share(self, span: Span) -> bool:
+        """Leaves the other rows to other workers. Returns whether any are this one's."""
+        self.is_whole = holds_middle(span)
+        return self.is_whole
+
+    @property
+    def is_read_here(self) -> bool:
+        return self.is_whole
+
     @abc.abstractmethod
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         """These of its columns, in order, in batches of any size."""
@@ -91,6 +105,27 @@ class Part(abc.ABC):
                     "list of values. Flatten the column, or leave it out with --ignore."
                 ) from None
         return Batch(cells, self.name, row_numbers)
+
+
+class PartElsewhere(Part):
+    """What one worker knows of a part that another reads."""
+
+    is_whole = False
+
+    def __init__(self, part: Part) -> None:
+        super().__init__(part.name, part.columns)
+        self.index_columns, self.partition = part.index_columns, part.partition
+        self.omits_missing, self._declared = part.omits_missing, part.declared()
+
+    def declared(self) -> dict[str, Kind]:
+        return self._declared
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        return iter(())
+
+
+def holds_middle(span: Span) -> bool:
+    return bool(span[0] <= 0.5 < span[1])
 
 
 def check_width(name: str, columns: int) -> None:

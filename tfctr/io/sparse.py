@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.numbers import DECIMAL, matches, to_mask
@@ -52,7 +53,7 @@ class _Rows:
 class _SparseFile(Part):
     _entry: str
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         self._path, self._options = path, options
         first = next((rows for rows in self._rows() if len(rows.numbers)), None)
         if first is None:

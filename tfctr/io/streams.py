@@ -11,6 +11,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.part import MAX_ROW_CHARACTERS, batch_rows
 from tfctr.io.paths import split_suffixes
@@ -21,7 +22,7 @@ _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Location) -> Iterator[None]:
     """Reports a file that cannot be opened, or whose bytes are damaged."""
     try:
         yield
@@ -31,7 +32,7 @@ def reading(path: Path) -> Iterator[None]:
         raise damaged(path, str(error)) from None
 
 
-def damaged(path: Path, reason: str) -> InputError:
+def damaged(path: Location, reason: str) -> InputError:
     reason = reason.strip().partition("\n")[0].rstrip(".")
     return InputError(
         f"{path} is truncated, damaged or not what its name says ({reason}). "
@@ -39,12 +40,12 @@ def damaged(path: Path, reason: str) -> InputError:
     )
 
 
-def first_bytes(path: Path, count: int) -> bytes:
+def first_bytes(path: Location, count: int) -> bytes:
     with open_bytes(path) as stream:
         return stream.read(count)
 
 
-def first_text(path: Path, encoding: str, lines: int = 1) -> str:
+def first_text(path: Location, encoding: str, lines: int = 1) -> str:
     """The start of a file: at least this many lines, unless they are too few or too long."""
     text = ""
     with contextlib.closing(_blocks(path, encoding, _HEAD_CHARACTERS)) as blocks:
@@ -59,7 +60,7 @@ def first_text(path: Path, encoding: str, lines: int = 1) -> str:
     return text
 
 
-def text_blocks(path: Path, encoding: str, columns: int = 1) -> Iterator[str]:
+def text_blocks(path: Location, encoding: str, columns: int = 1) -> Iterator[str]:
     """A file's text in blocks of about a batch, each ending in a line feed."""
     head = first_text(path, encoding)
     size = len(head) * batch_rows(columns) // head.count("\n")
@@ -67,7 +68,7 @@ def text_blocks(path: Path, encoding: str, columns: int = 1) -> Iterator[str]:
     return _blocks(path, encoding, min(size, max(columns, 4) * 2**20, _BLOCK_CHARACTERS))
 
 
-def _blocks(path: Path, encoding: str, size: int) -> Generator[str]:
+def _blocks(path: Location, encoding: str, size: int) -> Generator[str]:
     with open_bytes(path) as stream:
         try:
             text = io.TextIOWrapper(stream, encoding)
@@ -97,7 +98,7 @@ def _blocks(path: Path, encoding: str, size: int) -> Generator[str]:
 
 
 @contextlib.contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Location) -> Iterator[IO[bytes]]:
     _, compression = split_suffixes(path)
     with reading(path), contextlib.ExitStack() as stack:
         stream: IO[bytes] = stack.enter_context(path.open("rb"))
@@ -110,7 +111,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         yield stack.enter_context(stream)
 
 
-def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
+def _only_member(path: Location, archive: zipfile.ZipFile) -> IO[bytes]:
     names = [name for name in archive.namelist() if not name.endswith("/")]
     names = [name for name in names if not Path(name).name.startswith(".")]
     if len(names) != 1:

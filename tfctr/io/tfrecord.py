@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfctr.io.remote import Location, as_local_file
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.part import Options, Part, check_width
@@ -23,7 +24,7 @@ class TFRecordFile(Part):
 
     omits_missing = True
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         self._path = path
         if not first_bytes(path, 1):
             raise InputError(f"{path} is empty. Check how it was written.")
@@ -76,12 +77,13 @@ class TFRecordFile(Part):
         _, compression = split_suffixes(self._path)
         if compression not in ("", "gzip"):
             raise InputError(f"{self._path}: TFRecords must be plain or gzip. Unpack it first.")
-        dataset = tf.data.TFRecordDataset(str(self._path), compression.upper(), _BUFFER_BYTES)
         start = 1
         try:
-            for records in dataset.batch(_CHUNK_ROWS):
-                yield start, records
-                start += len(records)
+            with as_local_file(self._path) as path:
+                dataset = tf.data.TFRecordDataset(str(path), compression.upper(), _BUFFER_BYTES)
+                for records in dataset.batch(_CHUNK_ROWS):
+                    yield start, records
+                    start += len(records)
         except tf.errors.OpError as error:
             raise damaged(self._path, _reason(error)) from None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.numbers import DECIMAL
@@ -25,7 +26,7 @@ class WabbitFile(Part):
 
     omits_missing = True
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Location, options: Options) -> None:
         self._path, self._options = path, options
         names: dict[str, None] = {}
         for columns, _ in self._chunks():

@@ -22,6 +22,7 @@ from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.numbers import matches
 from tfctr.io.paths import FORMAT_SUFFIXES, split_suffixes
+from tfctr.io.remote import Location
 from tfctr.io.typed import LIST_MARK, join_runs
 from tfctr.locations import local_path
 from tfctr.schema import OUTPUT
@@ -43,7 +44,7 @@ class ScoreWriter:
     def __init__(
         self,
         path: str | os.PathLike[str] | None,
-        inputs: Sequence[Path] = (),
+        inputs: Sequence[Location] = (),
         outputs: Sequence[str] = (OUTPUT,),
     ) -> None:
         self._outputs = outputs
@@ -58,10 +59,11 @@ class ScoreWriter:
         if self._path:
             self._check(self._path, inputs)
 
-    def _check(self, path: Path, inputs: Sequence[Path]) -> None:
+    def _check(self, path: Path, inputs: Sequence[Location]) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file, such as {path / 'scores.csv'}.")
-        if path.is_file() and any(file.exists() and path.samefile(file) for file in inputs):
+        local = [file for file in inputs if isinstance(file, Path) and file.exists()]
+        if path.is_file() and any(map(path.samefile, local)):
             raise InputError(f"{path} is an input. Write the scores to another file.")
         other_format = FORMAT_SUFFIXES.get(self._suffix, "csv") not in ("csv", "parquet")
         if other_format or self._suffix in (".xlsx", ".xls"):

@@ -17,6 +17,7 @@ from tfctr.features.keys import as_input
 from tfctr.record import Calibrations
 from tfctr.release.signatures import serving_module
 from tfctr.schema import Column
+from tfctr.trained import exact_products
 
 WARM_UP_ROWS = (1, 32)
 _TOLERANCE = 1e-4
@@ -51,6 +52,7 @@ def _warm_up_request(columns: Sequence[Column], rows: int) -> bytes:
     return log.SerializeToString()
 
 
+@exact_products()
 def check_saved_model(folder: Path, features: Features, rows: Block, expected: np.ndarray) -> None:
     """Loads the export as a server would, in a session, and compares its scores of these rows."""
     columns = features.columns

@@ -13,6 +13,7 @@ from tfctr.features.fitted import Features
 from tfctr.features.graph import Request, lengths_of, shapes_of
 from tfctr.features.joins import StoredTable
 from tfctr.features.tokens import Tokens
+from tfctr.layers.reads import Inputs
 from tfctr.models.folded import for_serving
 from tfctr.record import Calibrations
 from tfctr.release.examples import parse_examples
@@ -21,6 +22,7 @@ from tfctr.schema import Column
 
 Outputs = dict[str, tf.Tensor]
 
+_HOST = "/device:CPU:0"
 _LARGEST_CONSTANT = 2**20
 # Every row takes each list's full width, even if the list is empty or was sent only once.
 _MAX_LIST_SLOTS = 2**22
@@ -45,7 +47,7 @@ def serving_module(
     list_slots = sum(field.slots for field in features.fields if field.reads_tokens)
     list_slots += sum(column.width for column in columns)
 
-    def ctr(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> Outputs:
+    def encoded(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> Inputs:
         values = {column.name: tensor for column, tensor in zip(given, tensors, strict=True)}
         rows, lengths = _checked_lengths(tensors, [names[column] for column in given], given)
         if list_slots:
@@ -65,7 +67,13 @@ def serving_module(
         if tables:
             lengths = lengths_of([values[column.name] for column in columns])
         codes = tf.minimum(tf.range(rows), lengths[:, None] - 1)
-        inputs = Request(features, values, codes, tokens).encode(features.fields)
+        return Request(features, values, codes, tokens).encode(features.fields)
+
+    def ctr(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> Outputs:
+        # Strings and lookups have no GPU kernels. With all encoding beside them, a request
+        # crosses to a GPU once.
+        with tf.device(_HOST):
+            inputs = encoded(given, tensors)
         with keras.StatelessScope(constants):
             logits = logits_of(inputs)
         return _outputs(logits, features.heads, calibrations)
@@ -89,9 +97,13 @@ def serving_module(
     }
     # TF Serving's Regress takes a signature with one output, so each label has its own.
     serialized = [tf.TensorSpec([None], tf.string, "inputs")]
-    parsed = tf.function(
-        lambda own: score(parse_examples(own, columns)), serialized, autograph=False
-    )
+
+    @tf.function(input_signature=serialized, autograph=False)
+    def parsed(examples: tf.Tensor) -> Outputs:
+        with tf.device(_HOST):
+            tensors = parse_examples(examples, columns)
+        return score(tensors)
+
     for head in features.heads:
         name = schema.EXAMPLES_SIGNATURE + f"_{head.name}" * bool(head.number)
         signatures[name] = _signature(

@@ -27,9 +27,10 @@ async def serve(
     upload_seconds: float = DEFAULT_UPLOAD_MILLISECONDS / 1000,
 ) -> None:
     """Prints one line with both addresses once they answer. Port 0 takes any free port."""
-    stopping = asyncio.Event()
+    stopping = threading.Event()
+    # The event loop's own signal handlers don't exist on Windows.
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop_signal, stopping.set)
+        signal.signal(stop_signal, lambda *_: stopping.set())
 
     workers = ThreadPoolExecutor(thread_name_prefix="request")
     uploads = grpc_api.Uploads(upload_seconds)

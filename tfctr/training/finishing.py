@@ -43,7 +43,7 @@ def finish(
     }
     # Were sampled-out non-clicks left for the gate, its rows would hold too few clicks.
     thinned = [hashes_of(block, log.columns) for block in log.thinned()]
-    seen = census.seen.including(np.concatenate([np.zeros(0, np.uint64), *thinned]))
+    seen = census.seen.including(log.team.joined(np.concatenate([np.zeros(0, np.uint64), *thinned])))
     heads, consumed = features.heads, sources
     reviews: dict[Head, Review] = {}
     if earlier:

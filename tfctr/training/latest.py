@@ -35,7 +35,7 @@ def learn_latest(phase: Phase, rows: EncodedLog, recipe: Recipe, trainer: Traine
     trainer.progress.say(f"Learning the {len(latest):,} latest rows")
     count_rows(phase.model, [latest])
     # As many earlier rows keep the model from taking the last hours for the whole day.
-    earlier = next(rows.train.shuffled(recipe.epochs, [min(len(latest), rows.train.rows)]))
+    earlier = rows.train.sample(recipe.epochs, len(latest))
     thinned = latest.labels.with_non_clicks_times(recipe.negative_rate)
     mixed = RowStore(
         [earlier.followed_by(latest.but(labels=thinned))], recipe.seed, recipe.cache_dir

@@ -19,12 +19,15 @@ from tfctr.models.base import DeepModel
 from tfctr.models.blend import Blend, members_of
 from tfctr.optimizers import LazyAdam, LazyFtrl
 from tfctr.recipe import Recipe
+from tfctr.team import ALONE, Team
 from tfctr.training.own_model import all_layers, is_built_in, leave_mixed_precision, require_logits
 from tfctr.training.preparation import EncodedLog
 from tfctr.training.rbm import pretrain_hidden_layers
 from tfctr.training.trainer import Phase, Trainer
 
 ModelMaker = Callable[[Layout], keras.Model]
+
+_SAMPLED_ROWS = 50_000
 
 
 def train_phases(
@@ -37,7 +40,7 @@ def train_phases(
     """Trains from scratch. The last phase holds the model; an FNN's first one holds its FM."""
     scope = trainer.cluster.strategy.scope
     layout, store = rows.features.layout, rows.train
-    heads, some = rows.features.heads, next(iter(store)).labels
+    heads, some = rows.features.heads, store.sample(0, _SAMPLED_ROWS).labels
     rates = [store.click_weight / store.total_weight, *(some.given(own).rate for own in heads[1:])]
     base_logits, biases = (
         logit(np.clip(rates, 1e-5, 1)),
@@ -65,7 +68,7 @@ def train_phases(
                 require_logits(model := make_model(layout), rows.valid.inputs, len(heads))
             else:
                 model = blended([_new_model(recipe.model, layout, own) for own in settings])
-        count_rows(model, store)
+        count_rows(model, store, store.team)
         phase = train(recipe.model, model, recipe, biases)
         if not is_built_in(model):
             leave_mixed_precision(model)
@@ -74,7 +77,7 @@ def train_phases(
     with scope():
         of_clicks = dataclasses.replace(layout, heads=1)
         fms = blended([_new_model("fm", of_clicks, own) for own in settings])
-    count_rows(fms, store)
+    count_rows(fms, store, store.team)
     own = recipe.updated(
         epochs=recipe.fm_epochs or recipe.epochs,
         learning_rate=recipe.fm_learning_rate or recipe.learning_rate,
@@ -100,7 +103,7 @@ def train_phases(
     return [first, train("fnn", fnns, recipe, biases, start=start)]
 
 
-def count_rows(model: keras.Model, blocks: Iterable[Rows]) -> None:
+def count_rows(model: keras.Model, blocks: Iterable[Rows], team: Team = ALONE) -> None:
     """Tells the tables that learn their own penalty how often each of their rows occurs."""
     tables = [layer for layer in all_layers(model) if isinstance(layer, BayesianEmbedding)]
     if not tables:
@@ -116,6 +119,7 @@ def count_rows(model: keras.Model, blocks: Iterable[Rows]) -> None:
         np.add.at(counts, steps[shares != 0], shares[shares != 0])
         for first, size in layout.vectors:
             counts[first : first + size] += len(rows)
+    team.combine(counts, np.add)
     for table in tables:
         table.count(counts)
 

@@ -46,7 +46,7 @@ def train_on(
     layout = rows.features.layout
     model = copy_model(earlier.model, layout, recipe, earlier.features.layout)
     hand_over_rows(model, allocator, layout)
-    count_rows(model, rows.train)
+    count_rows(model, rows.train, log.team)
     if trainer.cluster.replicas > 1:
         with trainer.cluster.strategy.scope():
             model = copy_model(model, layout, recipe)

@@ -70,9 +70,9 @@ class Preparation:
         log, latest = self.log, [self.log.valid] * log.learns_latest
         known = known or fitting.draft_features(log, recipe)
         self._known = dataclasses.replace(known, columns=log.columns, sides=log.sides)
-        blocks = itertools.chain(self._blocks("counting ids"), latest)
+        blocks = itertools.chain(self._blocks("counting ids"), log.team.once(latest))
         rows = log.train_rows + sum(map(len, latest))
-        self.census = take_census(blocks, rows, self._known, log.config)
+        self.census = take_census(blocks, rows, self._known, log.config, log.team)
         if not (latest or log.is_small):
             self.seen = self.census.seen.after(seen) if seen else self.census.seen
         if self.seen and not log.is_small:
@@ -100,11 +100,12 @@ class Preparation:
         self.census.counts.clear()
         log, recipe = self.log, self._recipe
         latest = [*fitting.encode_and_name(features, [log.valid] * log.learns_latest)]
-        rows = fitting.encode_and_name(features, self._blocks("encoding"))
+        rows = fitting.encode_and_name(features, self._blocks("encoding"), log.team)
         if log.timeline:
             return self._in_time_order(features, rows, latest, allocator, log.timeline, is_first)
         if features.statistic_names:
-            rows = Replay(features, rows, None, Folds(log.period.end or 0.0), recipe).blocks()
+            folds = Folds(log.period.end or 0.0)
+            rows = Replay(features, rows, None, folds, recipe, log.team).blocks()
         return EncodedLog(features, self._stored(rows), features.encode(log.valid))
 
     def _in_time_order(
@@ -119,11 +120,12 @@ class Preparation:
         log, recipe = self.log, self._recipe
         newcomers = Newcomers(features, allocator, timeline, is_first)
         held_out = newcomers.note(latest[0]) if latest else None
-        replay = Replay(features, map(newcomers.note, rows), held_out, timeline, recipe)
+        replay = Replay(features, map(newcomers.note, rows), held_out, timeline, recipe, log.team)
+        newcomers.share_notes(log.team)
         blocks = replay.blocks()
         if log.is_small:
             train = self._stored(map(newcomers.for_training, blocks))
-            return EncodedLog(features, train, features.encode(log.valid), None, newcomers.settle())
+            return EncodedLog(features, train, features.encode(log.valid), None, newcomers.settle(log.team))
         may_mute = {*features.statistic_names} - {name for pair in recipe.cross for name in pair}
         muted = is_first and newcomers.mute_short_lived(features.encode(log.sample), may_mute)
         if muted and log.sample.labels.take(_later(log.sample.labels, timeline)).has_enough_clicks:
@@ -133,7 +135,7 @@ class Preparation:
             newcomers.hides_clocks = is_first and timeline.length < recipe.refresh_seconds
         train = self._stored(map(newcomers.for_training, map(newcomers.hidden, blocks)))
         valid = newcomers.hidden(replay.latest) if replay.latest else features.encode(log.valid)
-        stand_ins = newcomers.settle()
+        stand_ins = newcomers.settle(log.team)
         unhidden = replay.latest and newcomers.shown(replay.latest)
         outlook = replay.outlook()
         if outlook:
@@ -154,7 +156,7 @@ class Preparation:
 
     def _stored(self, rows: Iterable[Rows]) -> RowStore:
         log, config = self.log, self.log.config
-        store = RowStore(prefetched(rows), config.seed, config.cache_dir)
+        store = RowStore(prefetched(rows), config.seed, config.cache_dir, log.team)
         has_both = (
             0 < store.click_weight < store.total_weight and log.valid.labels.has_both_classes()
         )
@@ -167,7 +169,7 @@ class Preparation:
 
     def _blocks(self, activity: str) -> Iterator[Block]:
         release_freed_memory()
-        with self._progress.bar(activity, self.log.train_rows) as bar:
+        with self._progress.bar(activity, self.log.train_rows // self.log.team.workers) as bar:
             for block in prefetched(self.log.train()):
                 yield block
                 bar.update(len(block))
@@ -184,7 +186,7 @@ class Preparation:
             return rows.where(~seen.holds(hashes_of(rows, log.columns)))
 
         if self._holds_some(seen, log.overview) and unseen(log.sample).labels.has_both_classes(10):
-            rows = sum(len(unseen(block)) for block in log.train())
+            rows = sum(log.team.gather(sum(len(unseen(block)) for block in log.train())))
             note = f"Left out {log.train_rows - rows:,} rows that were learned already."
             self.log = dataclasses.replace(
                 log,

@@ -23,7 +23,7 @@ def pretrain_hidden_layers(fnn: FNN, store: RowStore, seed: int) -> list[float]:
 
     The visible units are Gaussian, on standardised inputs, and the hidden units binary.
     """
-    rows = next(store.shuffled(0, [min(_ROWS, store.rows)]))
+    rows = store.sample(0, _ROWS)
     below = fnn.first_layer({name: tf.constant(array) for name, array in rows.inputs.items()})
     mlp, errors = fnn.mlp, []
     slope = 1.0 if mlp.activation == "sigmoid" else _SLOPE

@@ -71,7 +71,7 @@ class PhaseCheckpoint:
     def restore(self, cluster: Cluster, progress: Progress) -> LoopState | None:
         """Sets the variables, if every worker has the same checkpoint of this very phase."""
         saved = self._checkpoints.load(self._name, progress, self._fits)
-        steps = np.array([saved[0]["state"]["steps"] if saved else 0])
+        steps = saved[0]["state"]["steps"] if saved else 0
         if np.ptp(cluster.gather(steps)) or saved is None:
             return None
         state, arrays = msgspec.convert(saved[0]["state"], LoopState), iter(saved[1])

@@ -77,12 +77,18 @@ class Stepper:
         """(positions, heads)."""
         return np.reshape([own.numpy() for own in self.position_biases], (-1, len(self._heads)))
 
-    def arrange(self, rows: Rows) -> Batches:
-        """This worker's share of whole batches: (steps, local replicas, rows, ...)."""
-        cluster, steps = self._cluster, len(rows) // self.batch_size
-        shape = (steps, cluster.workers, cluster.local_replicas, self._replica_rows)
+    def arrange(self, rows: Rows, own_batch: int | None = None) -> Batches:
+        """This worker's share of whole batches: (steps, local replicas, rows, ...).
+
+        Args:
+            own_batch: How many of them make a step, if the rows are this worker's alone.
+        """
+        cluster, steps = self._cluster, len(rows) // (own_batch or self.batch_size)
+        workers, worker = (1, 0) if own_batch else (cluster.workers, cluster.worker)
+        replica_rows = own_batch // cluster.local_replicas if own_batch else self._replica_rows
+        shape = (steps, workers, cluster.local_replicas, replica_rows)
         return tf.nest.map_structure(
-            lambda array: tf.constant(array.reshape(shape + array.shape[1:])[:, cluster.worker]),
+            lambda array: tf.constant(array.reshape(shape + array.shape[1:])[:, worker]),
             (rows.inputs, rows.labels.for_loss(self._heads, self._kept_negatives).arrays()),
         )
 
@@ -141,7 +147,7 @@ class Stepper:
                 logits += tf.gather(biases.value, labels.positions)
             loss = labels.loss(logits, self._heads) * self._loss_scale
             penalty = sum(tf.cast(term, tf.float32) for term in model.losses)
-            penalised = loss + penalty / self._cluster.replicas
+            penalised = loss + penalty * (inputs["ids"].shape[0] / self.batch_size)
         gradients = _gradients(tape, penalised, [variables for _, variables in self._groups])
         for (optimizer, variables), own in zip(self._groups, gradients, strict=True):
             # A weight that the model doesn't use has no gradient, and Keras would warn of it.

@@ -77,28 +77,13 @@ class Trainer:
     ) -> Trainer:
         cluster = cluster or default_cluster()
         cluster.require_same(identity, "data, settings or published model")
+        progress.say(cluster.describe())
         is_chief = not cluster.worker
         checkpoints = Checkpoints(checkpoint, identity, config.checkpoint_seconds, is_chief)
         if checkpoints.discarded:
             progress.say("The checkpoint is of other data or settings, so training starts over.")
         listeners = [scalar_writer(config.tensorboard)] if config.tensorboard and is_chief else []
         return cls(cluster, progress, checkpoints, callbacks, listeners)
-
-    @contextlib.contextmanager
-    def reporting_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except tf.errors.ResourceExhaustedError:
-            raise TrainingError(
-                "Out of memory. Lower --batch-size, --max-ids or --hidden."
-            ) from None
-        except tf.errors.OpError as error:
-            if self.cluster.workers == 1:
-                raise
-            raise TrainingError(
-                f"Another worker failed or can't be reached ({type(error).__name__}). Nothing was "
-                "published. Start all workers again to go on from the checkpoint."
-            ) from error
 
     def train(
         self,
@@ -207,11 +192,20 @@ class _Loop:
         calls = max(-(-total // _CALL_ROWS), _CALLS_PER_EPOCH)
         calls = len(validations) * -(-calls // len(validations))
         ends = sorted(validations | _marks(self._epoch_steps, calls))
-        pieces = self._rows.train.shuffled(epoch, np.diff([0, *ends]) * stepper.batch_size)
+        store, local = self._rows.train, self._trainer.cluster.local_replicas
+        is_own, step_rows = store.team.workers > 1, stepper.batch_size
+        if is_own:
+            # All workers take as many steps, so each has a part of the batch as large as its share.
+            step_rows = local * max(-(-store.own_rows // (self._epoch_steps * local)), 1)
+        pieces = store.shuffled(epoch, np.diff([0, *ends]) * step_rows)
         if self._recipe.impressions:
             random = np.random.default_rng([self._recipe.seed, epoch])
             pieces = (self._rows.features.with_ids_hidden(p, _HIDDEN_IDS, random) for p in pieces)
-        remaining = ((e, stepper.arrange(p)) for e, p in zip(ends, pieces, strict=True) if e > done)
+        remaining = (
+            (end, stepper.arrange(piece, step_rows if is_own else None))
+            for end, piece in zip(ends, pieces, strict=True)
+            if end > done
+        )
         self._callbacks.on_epoch_begin(epoch)
         with self._trainer.progress.bar(f"{self._name} epoch {epoch + 1}", total) as bar:
             for end, batches in prefetched(remaining):
