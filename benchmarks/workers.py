@@ -63,7 +63,12 @@ def compared(name: str, settings: dict, test: Path) -> Iterator[list[str]]:
     for count in 1, 2:
         for number, own in enumerate(run_workers(count, settings, test), 1):
             figures = own["read"] / 1e6, own["seconds"], own["sent"] / 1e6
-            yield [name, f"{number} of {count}", *(f"{x:.1f}" for x in figures), f"{own['auc']:.4f}"]
+            yield [
+                name,
+                f"{number} of {count}",
+                *(f"{x:.1f}" for x in figures),
+                f"{own['auc']:.4f}",
+            ]
 
 
 def main() -> None:

@@ -13,11 +13,14 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "api": ["compare", "fit"],
         "config": ["Config"],
-        "dataset.synthetic": ["demo_log"],
+        "dataset.synthetic": ["demo_log", "demo_shop"],
         "errors": ["InputError", "NotPublishedError", "TrainingError"],
+        "estimator": ["CTRClassifier"],
         "features": ["FeatureEncoder"],
-        "models": ["DCNv2", "DeepFM", "FM", "FNN", "LR", "PNN", "WideDeep"],
+        "models": ["DCNv2", "DeepFM", "FM", "FNN", "LR", "PNN", "SNN", "WideDeep"],
         "optimizers": ["LazyAdam", "LazyFtrl"],
         "run": ["Run", "load"],
     },
 )
+# `from tfctr import *` must work without scikit-learn.
+__all__.remove("CTRClassifier")

@@ -4,7 +4,6 @@ import difflib
 import importlib.resources
 import os
 import tomllib
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -13,10 +12,10 @@ import tomli_w
 from tfctr.errors import InputError
 from tfctr.locations import local_path
 
-ModelName = Literal["deepfm", "fnn", "fm", "lr", "wide-deep", "pnn", "dcnv2", "custom"]
+ModelName = Literal["deepfm", "fnn", "fm", "lr", "wide-deep", "pnn", "dcnv2", "snn", "custom"]
 NumericEncoding = Literal["cuts", "bucket", "smooth", "value", "dense"]
 Activation = Literal["relu", "tanh", "sigmoid", "gelu", "silu", "elu", "selu"]
-Pretraining = Literal["fm", "fm+rbm", "none"]
+Pretraining = Literal["fm", "fm+rbm", "rbm", "dae", "none"]
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=8192)]
@@ -73,6 +72,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     vector: Names = ()
     sequence: dict[str, str] = {}
     ignore: Names = ()
+    add: Names = ()
     multi: dict[str, Annotated[str, msgspec.Meta(min_length=1)]] = {}
     hash: dict[str, Annotated[int, msgspec.Meta(ge=1, le=10**8)]] = {}
     cross: tuple[tuple[str, str], ...] | None = None
@@ -85,10 +85,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     day_field: bool | None = None
 
     model: ModelName = "deepfm"
-    pretrain: Pretraining = "fm"
+    pretrain: Pretraining | None = None
     embedding_dim: Width | None = None
     hidden: Layers | None = None
-    activation: Activation = "relu"
+    activation: Activation | None = None
     dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] | None = None
     batch_norm: bool | None = None
     l2: Amount | None = None

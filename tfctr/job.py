@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from tfctr import __version__
 from tfctr.config import Config
-from tfctr.dataset.clicklog import ClickLog, Sources, read_new_log, read_next_log
+from tfctr.dataset.clicklog import ClickLog, Sources
 from tfctr.dataset.history import History
+from tfctr.dataset.reading import read_new_log, read_next_log
 from tfctr.errors import InputError
 from tfctr.evaluation.report.text import columns_text
 from tfctr.locations import local_path, without_secrets
@@ -20,32 +21,13 @@ from tfctr.progress import Progress
 from tfctr.record import Record
 from tfctr.release.folder import ModelFolder
 from tfctr.release.storage import folder_history, load_record, load_run
+from tfctr.training.continuing import continued_settings
 
 if TYPE_CHECKING:
     from tfctr.features import FeatureEncoder
     from tfctr.trained import TrainedModel
     from tfctr.training.cluster import Cluster
     from tfctr.training.models import ModelMaker
-
-# These describe one day's files or one machine, so a warm start doesn't inherit them.
-_OF_THE_DAY = (
-    *("data", "valid", "test", "join", "format", "encoding"),
-    *("cache_dir", "tensorboard", "relearn"),
-)
-_FIXED_FOR_A_MODEL = (
-    *("time", "position", "categorical", "numeric", "text", "multi", "hash", "cross", "rates"),
-    *(
-        "words",
-        "vector",
-        "sequence",
-        "numeric_encoding",
-        "buckets",
-        "day_field",
-        "model",
-        "embedding_dim",
-    ),
-    *("hidden", "activation", "dropout", "batch_norm", "bfloat16", "shrinkage", "members"),
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +91,7 @@ class Job:
     ) -> Job:
         """Raises `NothingNewError` if the origin has learned, or withdrawn, every source."""
         earlier, history = origin.record, origin.history
-        sources, config = _located(sources, _continued_settings(earlier, settings))
+        sources, config = _located(sources, continued_settings(earlier, settings))
         log = read_next_log(
             sources,
             config,
@@ -153,7 +135,14 @@ class Job:
         log, settings = self.log, _shared_settings(self.log.config)
         settings["join"] = [side.digest() for side in log.sides]
         earlier = self.origin and (self.origin.record.lineage, self.origin.record.calibrations)
-        parts = (__version__, settings, log.period.sources, log.valid_digests, log.train_rows, log.team.workers)
+        parts = (
+            __version__,
+            settings,
+            log.period.sources,
+            log.valid_digests,
+            log.train_rows,
+            log.team.workers,
+        )
         return hashlib.sha256(repr((*parts, earlier)).encode()).hexdigest()
 
 
@@ -177,36 +166,10 @@ def _located(sources: Sources, config: Config) -> tuple[Sources, Config]:
         raise InputError("There is no log to train on. Name its files, or try --demo.")
     join = sources.join or config.join
     sources.team.require_same(_shared_settings(config), "settings")
-    return dataclasses.replace(sources, **chosen, join=join), config.updated(join=_names_among(join))
+    return dataclasses.replace(sources, **chosen, join=join), config.updated(
+        join=_names_among(join)
+    )
 
 
 def _names_among(sources: Sequence[Any]) -> list[str]:
     return [without_secrets(own) for own in sources if isinstance(own, str | os.PathLike)]
-
-
-def _continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
-    """A warm start's settings: the earlier run's, with those changes that keep its model."""
-    stored = earlier.recipe
-    config = stored.updated(**{name: getattr(Config(), name) for name in _OF_THE_DAY})
-    config = config.updated(**settings)
-    for name in _FIXED_FOR_A_MODEL:
-        if str(getattr(config, name)).casefold() != str(getattr(stored, name)).casefold():
-            raise InputError(
-                f"A warm start keeps the model's {name}, {getattr(stored, name)!r}, so it can't "
-                f"be {getattr(config, name)!r}. Leave that setting out, or train afresh."
-            )
-    if [*map(str.casefold, config.labels[1:])] != [*map(str.casefold, stored.labels[1:])]:
-        raise InputError(
-            f"A warm start keeps the model's labels, {', '.join(map(repr, stored.labels))}. "
-            "Leave --label out, or train afresh."
-        )
-    if config.max_tokens < stored.max_tokens:
-        raise InputError(
-            f"A warm start may raise the model's max_tokens, {stored.max_tokens}, but not lower "
-            "it. Leave that setting out, or train afresh."
-        )
-    inputs = {n.casefold() for n in earlier.inputs.names if n not in earlier.inputs.left_out}
-    for name in config.ignore:
-        if name.casefold() in inputs:
-            raise InputError(f"A warm start keeps the input {name!r}. To ignore it, train afresh.")
-    return config.updated(**{name: getattr(stored, name) for name in _FIXED_FOR_A_MODEL})

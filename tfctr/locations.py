@@ -10,7 +10,7 @@ from tfctr.errors import InputError
 # `Path` collapses gs://b to gs:/b. One letter before a colon is a Windows drive.
 _URL = re.compile(r"([a-z][a-z0-9+.-]*)://|^([a-z][a-z0-9+.-]+):[/\\]", re.IGNORECASE)
 # A key may hold a slash, but what follows a colon may also be a port.
-_LOGIN = re.compile(r"(?<=://)[^/:@]*:(?!\d+/)[^@]*@(?:[^/@]*@)*|(?:(?<=p://)|(?<=ps://))[^/]*@")
+_LOGIN = re.compile(r"(?<=://)[^/:@]*:(?!:|\d+/)[^@]*@(?:[^/@]*@)*|(?:(?<=p://)|(?<=ps://))[^/]*@")
 _QUERY = re.compile(r"\?[^/]*=.*?(?=::|$)|(?<=\w)\?[^/.*]+$", re.DOTALL)
 
 

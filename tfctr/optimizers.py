@@ -65,6 +65,11 @@ class _LazyOptimizer(keras.optimizers.Optimizer):
         else:
             self._update_all(variable, index, gradient, rate, step)
 
+    def state_of(self, variable: keras.Variable) -> list[keras.Variable]:
+        """What it keeps for this weight, each with an entry for every row."""
+        index = self._get_variable_index(variable)
+        return [self._firsts[index], self._squares[index]]
+
     def forget_rows(self, table: keras.Variable, rows: Any) -> None:
         """Gives these rows of the table the state of rows that were never touched."""
         for slots in self._firsts, self._squares:
@@ -112,6 +117,9 @@ class LazyAdam(_LazyOptimizer):
             self.add_variable(variable.shape[:1], dtype="float32", name=f"last_step_{index}")
             for index, variable in enumerate(variables)
         ]
+
+    def state_of(self, variable: keras.Variable) -> list[keras.Variable]:
+        return [*super().state_of(variable), self._last_steps[self._get_variable_index(variable)]]
 
     def forget_rows(self, table: keras.Variable, rows: Any) -> None:
         super().forget_rows(table, rows)

@@ -6,13 +6,16 @@ from typing import Any
 
 import msgspec
 
-from tfctr.config import Config, Member, Names, NumericEncoding
+from tfctr.config import Activation, Config, Member, Names, NumericEncoding, Pretraining
+from tfctr.errors import InputError
 
 _LEARNING_RATES = {"lr": 0.2, "fm": 0.01}
+_PRETRAINING = {"fnn": ("fm", "fm+rbm", "none"), "snn": ("rbm", "dae", "none")}
+_SNN = {"embedding_dim": 200, "hidden": (300, 100), "activation": "tanh", "dropout": 0.05}
 _LARGE_LOG = 1_000_000
 # The penalty is added to the mean loss, so the same prior is a smaller l2 on more rows.
 # A network can scale small embeddings up again, so it takes a far stronger one.
-_L2_TIMES_ROWS = {"lr": 1, "fm": 7, "custom": 0}
+_L2_TIMES_ROWS = {"lr": 1, "fm": 7, "snn": 1, "custom": 0}
 _DEEP_L2_TIMES_ROWS = 700
 _LARGEST_L2 = 0.01
 # Below this click rate, each row says less, and the penalty falls in step.
@@ -45,6 +48,8 @@ class Recipe(Config, frozen=True, kw_only=True):
     numeric_encoding: NumericEncoding
     buckets: int
     day_field: bool
+    pretrain: Pretraining
+    activation: Activation
     embedding_dim: int
     hidden: tuple[int, ...]
     dropout: float
@@ -79,14 +84,24 @@ def recipe_for(
     if config.search and config.model != "custom":
         settings |= {"numeric_encoding": "cuts", "buckets": 12}
         # A penalty that the user gave stands in place of the learned one.
-        if config.shrinkage or not given.keys() & {"l2", "fm_l2", "shrinkage"}:
+        is_learned = config.shrinkage or not given.keys() & {"l2", "fm_l2", "shrinkage"}
+        if is_learned and config.model != "snn":
             settings |= _full(config, rows, fields, settings["l2"])
     if config.impressions:
         settings["min_count"] = math.ceil(settings["min_count"] / row_size)
     # The loss is a mean over impressions, against which a prior weighs the less the more there are.
     for own in settings, *settings.get("members", ()):
         own |= {k: _rounded(own[k] / row_size) for k in ("l2", "fm_l2", "shrinkage") if own.get(k)}
+    given["pretrain"] = _pretraining(config)
     return msgspec.convert(settings | dict(choices) | given | {"search": False}, Recipe)
+
+
+def _pretraining(config: Config) -> str:
+    """Other models have none, and pass the setting over, as `--compare` gives it to them all."""
+    own = _PRETRAINING.get(config.model)
+    if own and config.pretrain not in (None, *own):
+        raise InputError(f"--pretrain for {config.model} is one of: {', '.join(own)}.")
+    return (config.pretrain or own[0]) if own else "none"
 
 
 def _plain(config: Config, rows: int, click_rate: float) -> dict[str, Any]:
@@ -104,6 +119,7 @@ def _plain(config: Config, rows: int, click_rate: float) -> dict[str, Any]:
         "rates": (),
         "embedding_dim": 8,
         "hidden": (128, 128),
+        "activation": "relu",
         "dropout": 0.0,
         "batch_norm": False,
         "l2": 0.0 if config.shrinkage else _rounded(min(l2_times_rows / rows, _LARGEST_L2)),
@@ -115,10 +131,12 @@ def _plain(config: Config, rows: int, click_rate: float) -> dict[str, Any]:
         "rate_cut": 0.5 if large else 1.0,
         "averaging": 0.0 if large else _rounded(min(_AVERAGED_ROWS / rows, 2, epochs / 10)),
     }
+    if config.model == "snn":
+        settings |= _SNN
     if config.model == "fnn" and not config.shrinkage:
         # An FM that has fitted the training rows closely leaves the network nothing to learn.
         fm_l2 = _rounded(min(4 * _L2_TIMES_ROWS["fm"] / rows, _LARGEST_L2))
-        settings["learning_rate"] *= 1 + (config.pretrain == "fm")
+        settings["learning_rate"] *= 1 + (_pretraining(config) == "fm")
         settings |= {"fm_learning_rate": _LEARNING_RATES["fm"], "fm_l2": fm_l2}
     return settings
 

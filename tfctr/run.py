@@ -2,6 +2,7 @@
 
 import html
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfctr.dataset.clicklog import open_labelled
+from tfctr.evaluation.explaining import Explainer
 from tfctr.evaluation.measuring import evaluate
 from tfctr.evaluation.report.page import render_report
 from tfctr.evaluation.report.text import summary_text
@@ -21,7 +23,7 @@ from tfctr.models.blend import members_of
 from tfctr.recipe import Recipe
 from tfctr.release.folder import ModelFolder
 from tfctr.release.publishing import publish
-from tfctr.release.storage import folder_history, load_run
+from tfctr.release.storage import folder_history, load_run, save_run
 from tfctr.schema import Column
 from tfctr.trained import TrainedModel
 
@@ -74,12 +76,23 @@ class Run:
 
         With several labels, a table with a column for each: `ctr`, and then their names.
         """
+        scores = self._scores(data, format, encoding)
+        return scores if scores.shape[1] > 1 else scores.iloc[:, 0].to_numpy(copy=True)
+
+    def explain(
+        self, data: Any, *, format: str | None = None, encoding: str = "utf-8"
+    ) -> pd.DataFrame:
+        """The scores, a `baseline` and each column's `effect:COL`, which sum to `ctr`'s logit."""
+        return self._scores(data, format, encoding, Explainer(self.trained))
+
+    def _scores(
+        self, data: Any, format: str | None, encoding: str, explainer: Explainer | None = None
+    ) -> pd.DataFrame:
         record = self.trained.record
-        log = record.open(data, format, encoding)
+        log, names = record.open(data, format, encoding), record.inputs.score_names(bool(explainer))
         scored = self.trained.score_batches(log.batches(record.inputs.names_in(log)))
-        names = [head.name for head in record.inputs.heads]
-        outputs = np.vstack([np.zeros((0, len(names)), np.float32), *(own for *_, own in scored)])
-        return pd.DataFrame(outputs, columns=names) if len(names) > 1 else outputs[:, 0]
+        parts = (explainer.beside(own, block) if explainer else own for _, block, _, own in scored)
+        return pd.DataFrame(np.vstack([np.zeros((0, len(names)), "f4"), *parts]), columns=names)
 
     def evaluate(self, data: Any, by: str | None = None, **settings: Any) -> dict[str, Any]:
         """Metrics of labelled rows, each column's `drift`, and `slices` by the column `by`.
@@ -125,6 +138,20 @@ class Run:
     def report(self, path: PathLike) -> None:
         """Writes the page that `export` puts in runs/N/report.html."""
         local_path(path).write_text(render_report(self.metrics), encoding="utf-8")
+
+    def __getstate__(self) -> dict[str, bytes]:
+        """Pickles as the files of a stored run."""
+        with tempfile.TemporaryDirectory() as name:
+            save_run(self.trained, folder := Path(name))
+            files = (path for path in folder.rglob("*") if path.is_file())
+            return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+    def __setstate__(self, files: dict[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as name:
+            for path, content in files.items():
+                Path(name, path).parent.mkdir(exist_ok=True)
+                Path(name, path).write_bytes(content)
+            self.trained, self._path = load_run(Path(name)), None
 
     def __repr__(self) -> str:
         return summary_text(self.metrics)

@@ -27,12 +27,13 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version-file: .python-version
-      - name: Install, with a TensorFlow no newer than the server
+      - name: Install
         run: pip install ".[test]"
       - name: Publish two versions
         run: |
-          tfctr-train --demo --out "$TF_SERVING_FOLDER"
-          tfctr-train --demo --seed 1 --force --out "$TF_SERVING_FOLDER"
+          python -c "import tfctr; tfctr.demo_log(20_000).to_parquet('log.parquet')"
+          tfctr-train log.parquet --out "$TF_SERVING_FOLDER"
+          tfctr-train log.parquet --seed 1 --force --out "$TF_SERVING_FOLDER"
       - name: Start TF Serving
         run: |
           docker build -f docker/serve.Dockerfile -t tfctr-serving .

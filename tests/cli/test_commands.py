@@ -38,7 +38,8 @@ def test_a_new_user_sees_results_on_stdout_and_no_chatter(here):
     assert f"{tfctr.load('m').evaluate(NEW)['auc']:.4f}" in done.stdout
     lines = done.stderr.splitlines()
     assert lines[1].split() == ["categorical", "ad,", "site_id"]
-    assert all(line.startswith("deepfm epoch") for line in lines[3:])
+    assert lines[3] == "Training on the CPU."
+    assert all(line.startswith("deepfm epoch") for line in lines[4:])
     assert {"config.toml", "metrics.json", "report.html"} < {
         p.name for p in here.glob("m/runs/1/*")
     }

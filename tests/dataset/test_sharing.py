@@ -52,7 +52,9 @@ def described(features, rows):
         for at in range(field.rows)
     }
     ids = pd.DataFrame(rows.ids).map(lambda row: names.get(row) or starts.get(row, "a pair"))
-    lines = zip(ids.to_numpy().tolist(), rows.values.round(2).tolist(), rows.labels.clicks, strict=True)
+    lines = zip(
+        ids.to_numpy().tolist(), rows.values.round(2).tolist(), rows.labels.clicks, strict=True
+    )
     return sorted(lines)
 
 

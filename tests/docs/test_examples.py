@@ -20,6 +20,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+def anchors_in(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def write_logs():
     def day(number):
         log = tfctr.demo_log(1200, day=number).rename(columns={"label": "click"})
@@ -28,15 +33,20 @@ def write_logs():
     day(0).to_csv("clicks.csv", index=False)
     day(1).to_parquet("today.parquet")
     day(2).to_csv("new.csv", index=False)
+    day(3).to_csv("later.csv", index=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, cli):
     text, names, ports = page.read_text(encoding="utf-8"), {}, {}
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors_in(path), (target, anchor)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tfctr.cli.train._DEMO_ROWS", 1200)
+    monkeypatch.setattr("tfctr.cli.demo._ROWS_A_DAY", 900)
+    monkeypatch.setattr("tfctr.recipe._TRAINED_ROWS", 7000)
+    monkeypatch.setattr("tfctr.recipe._STEPS", 200)
     shutil.copytree(ROOT / "serving", "serving")
     write_logs()
 
@@ -80,7 +90,10 @@ def test_the_tfjob_runs_a_valid_command_on_every_pod():
     assert set(job["spec"]["tfReplicaSpecs"]) == {"Chief", "Worker"}
     for replicas in job["spec"]["tfReplicaSpecs"].values():
         (container,) = replicas["template"]["spec"]["containers"]
-        assert (container["name"], container["image"]) == ("tensorflow", f"tfctr:{tfctr.__version__}")
+        assert (container["name"], container["image"]) == (
+            "tensorflow",
+            f"tfctr:{tfctr.__version__}",
+        )
         assert replicas["template"]["metadata"]["annotations"]["sidecar.istio.io/inject"] == "false"
         assert replicas["template"]["spec"]["securityContext"] == {"fsGroup": 1000}
         assert train_parser().parse_args(container["command"][1:]).out == "/data/models/ctr"

@@ -5,7 +5,9 @@ import os
 import numpy as np
 import pytest
 from selenium import webdriver
+from sklearn.metrics import log_loss
 
+import tfctr
 from tests.helpers import quick_fit, simple_log
 from tests.serving.servers import tool
 
@@ -45,10 +47,11 @@ def test_the_page_shows_everything_offline_and_names_stay_text(run, browser):
     assert browser.title == "tfctr: fnn, run 2"
     images = browser.execute_script("return [...document.images].map(i => [i.alt, i.naturalWidth])")
     assert [title for title, width in images if width] == [
+        *("Validation AUC by run", "Click rate by run"),
         *("Learning curve: fm", "Learning curve: fnn", "ROC", "Calibration", "Lift"),
-        *("Field importance", "Strongest field pairs"),
+        *("Importance of each column", "Strongest field pairs"),
     ]
-    assert len(images) == 7
+    assert len(images) == 9
     assert not browser.execute_script("return performance.getEntriesByType('resource')")
 
 
@@ -61,4 +64,30 @@ def test_a_notebook_shows_the_same_page(run, browser, tmp_path):
 
 def test_importance_ranks_signal_above_noise(run):
     importance = run[0].metrics["importance"]
+    assert importance.keys() == {HOSTILE, "site_id", "x", "noise"}
     assert min(importance[HOSTILE], importance["site_id"]) > 0.02 > abs(importance["noise"])
+
+
+def test_the_verdict_and_the_history_tell_what_happened(tmp_path):
+    test = simple_log(3000, 9)
+    good = quick_fit(simple_log(4000), test=test)
+    good.export(tmp_path)
+    scores, rate = good.predict(test).astype(float), test["label"].mean()
+    constant = log_loss(test["label"], np.full(3000, rate))
+    falls = np.log(np.where(test["label"], scores / rate, (1 - scores) / (1 - rate))) / constant
+    figures = f"{falls.mean():.2%} ± {1.96 * falls.std() / 3000**0.5:.2%} lower"
+    first = (tmp_path / "runs/1/report.html").read_text(encoding="utf-8")
+    assert f"Better than a constant: on test rows, its log loss is {figures}" in first
+
+    with pytest.raises(tfctr.NotPublishedError):
+        quick_fit(simple_log(4000, 1), test=test, learning_rate=1e-5).export(tmp_path)
+    second = (tmp_path / "runs/2/report.html").read_text(encoding="utf-8")
+    assert (
+        second.index("Not published.") < second.index("Worse than version 1") < second.index("<h2>")
+    )
+    later = quick_fit(simple_log(4000, 2), warm_start=tmp_path)
+    later.export(tmp_path)
+    versions = later.metrics["versions"]
+    assert [own["state"] for own in versions] == ["published", "refused", "published"]
+    assert "its log loss is" in versions[1]["objections"]
+    assert versions[2]["click_rate"] == pytest.approx(simple_log(4000, 2)["label"].mean())

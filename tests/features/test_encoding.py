@@ -17,9 +17,10 @@ from tfctr import FeatureEncoder, InputError, metrics
 from tfctr.config import Config
 from tfctr.dataset import rowstore
 from tfctr.dataset.aligned import joined
-from tfctr.dataset.clicklog import Sources, read_new_log
+from tfctr.dataset.clicklog import Sources
 from tfctr.dataset.counting import KeyCounter, most_frequent
 from tfctr.dataset.labels import Labels
+from tfctr.dataset.reading import read_new_log
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.scratch import Scratch

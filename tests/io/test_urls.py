@@ -86,7 +86,9 @@ def site(tmp_path):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.zip", "a.parquet", "a.jsonl", "a.tfrecord"])
+@pytest.mark.parametrize(
+    "name", ["a.csv", "a.csv.gz", "a.zip", "a.parquet", "a.jsonl", "a.tfrecord"]
+)
 def test_an_object_reads_as_the_file_does(name, bucket, tmp_path):
     path = tmp_path / name
     if name.endswith("parquet"):

@@ -9,12 +9,12 @@ import pytest
 import tensorflow as tf
 
 import tfctr
-from tests.helpers import python, simple_log
+from tests.helpers import python, quick_fit, simple_log
 from tfctr import layers, metrics
 from tfctr.layout import Layout
 from tfctr.models import MODELS
 from tfctr.models.base import DeepModel
-from tfctr.training.rbm import train_rbm
+from tfctr.training.pretraining import learn_layer
 
 LOG = simple_log(3000)
 
@@ -193,8 +193,32 @@ def test_an_encoder_survives_saving(encoder, tmp_path):
     np.testing.assert_equal(again.encode(LOG), encoder.encode(LOG))
 
 
-def test_an_rbm_learns_hidden_causes():
+@pytest.mark.parametrize("as_rbm", [True, False])
+def test_pretraining_learns_hidden_causes(as_rbm):
     random = np.random.default_rng(0)
     data = random.choice([-1.0, 1.0], (4000, 3)) @ random.normal(size=(3, 20))
     data = ((data - data.mean(axis=0)) / data.std()).astype(np.float32)
-    assert train_rbm(tf.constant(data), 16, seed=0)[2] < 0.25 * data.var()
+    assert learn_layer(tf.constant(data), 16, as_rbm, seed=0)[2] < 0.25 * data.var()
+
+
+def test_an_snn_is_a_network_on_the_one_hot_input():
+    layout, random = Layout(("a", "b"), 9), np.random.default_rng(0)
+    snn = tfctr.SNN(layout, 5, [4])
+    snn.set_weights([random.normal(size=weight.shape) for weight in snn.weights])
+    ids = np.array([[0, 4], [3, 8]])
+    z = 1 / (1 + np.exp(-snn.bottom_bias - np.eye(9)[ids].sum(axis=1) @ snn.embedding.table[:, 1:]))
+    (first, first_bias), (last, last_bias) = (dense.get_weights() for dense in snn.mlp.denses)
+    expected = snn.bias.numpy() + np.tanh(z @ first + first_bias) @ last + last_bias
+    np.testing.assert_allclose(
+        snn({"ids": ids, "values": np.zeros((2, 0), "f4")}), expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("pretrain", ["rbm", "dae"])
+def test_an_snns_bottom_layer_learns_which_ids_go_together(pretrain):
+    log = simple_log(3000).assign(site_id=lambda own: own["ad"].str[1:].astype(int) % 2)
+    settings = {"embedding_dim": 16, "learning_rate": 1e-20, "epochs": 1, "ignore": ["x"]}
+    run = quick_fit(log, model="snn", pretrain=pretrain, **settings)
+    ads, sites = (run.embeddings(name).drop(columns="w") for name in ("ad", "site_id"))
+    leans_odd = ads @ (sites.loc[1] - sites.loc[0])
+    assert tfctr.metrics.auc(ads.index.str[1:].astype(int) % 2, leans_odd) > 0.95

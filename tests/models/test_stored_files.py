@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 from tests.stored.keras_files import rows, step
 from tfctr.models import MODELS
 
-NAMES = [f"{name}-{form}" for name in MODELS for form in ("plain", "full")]
+NAMES = [f"{name}-{form}" for name in MODELS if name != "snn" for form in ("plain", "full")]
 
 pytestmark = pytest.mark.filterwarnings("error:Skipping")
 

@@ -20,7 +20,7 @@ EVERY_FEATURE = {"cross": [["ad", "time.hour"]], "rates": [["ad"], ["site", "dev
 EVERY_FEATURE |= {"hash": {"topic": 5}, "day_field": True, "batch_norm": True, "dropout": 0.1}
 
 
-@pytest.mark.parametrize(("model", "numbers"), list(zip(MODELS, ENCODINGS * 2, strict=False)))
+@pytest.mark.parametrize(("model", "numbers"), list(zip(MODELS, ENCODINGS * 2, strict=True)))
 def test_every_model_exports_what_it_predicts(model, numbers, log, tmp_path):
     run = quick_fit(log[:2000], model=model, numeric_encoding=numbers, epochs=1, **EVERY_FEATURE)
     export = tmp_path / f"serving/{run.export(tmp_path)}"

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -171,23 +172,33 @@ def test_no_python_or_xla_ops(export):
     assert not [node.op for node in nodes if "PyFunc" in node.op or node.op.startswith("Xla")]
 
 
-def executed_nodes(export, inputs):
-    """The nodes that `serving_default` runs, with functions inlined and nothing else changed."""
-    # What is not pinned to the first CPU goes to the second, which stands for a GPU.
+def placed_nodes(export, copy):
+    """What `serving_default` runs, with functions inlined, by name.
+
+    The first CPU stands for a GPU, as it gets whatever is not pinned. The second is the host.
+    """
+    saved = saved_model_pb2.SavedModel.FromString((export / "saved_model.pb").read_bytes())
+    signature = saved.meta_graphs[0].signature_def["serving_default"]
+    output = signature.outputs["ctr"].name
+    graph = saved.meta_graphs[0].graph_def
+    for nodes in graph.node, *(own.node_def for own in graph.library.function):
+        for node in (node for node in nodes if node.device):
+            # Strict placement fails where an op is pinned without a kernel. All have the CPU's.
+            assert "/device:CPU:" in node.device
+            node.device = "/device:CPU:1"
+    shutil.copytree(export, copy)
+    (copy / "saved_model.pb").write_bytes(saved.SerializeToString())
+    requests = tf.data.TFRecordDataset(str(export / "assets.extra/tf_serving_warmup_requests"))
+    inputs = PredictionLog.FromString(next(iter(requests)).numpy()).predict_log.request.inputs
+    feeds = {signature.inputs[name].name: tf.make_ndarray(own) for name, own in inputs.items()}
     config = config_pb2.ConfigProto(device_count={"GPU": 0, "CPU": 2})
     config.graph_options.rewrite_options.optimizers.append("function")
     config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-        with tf.device("CPU:1"):
-            loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(export))
-        signature, metadata = loaded.signature_def["serving_default"], config_pb2.RunMetadata()
-        session.run(
-            signature.outputs["ctr"].name,
-            {signature.inputs[name].name: values for name, values in inputs.items()},
-            config_pb2.RunOptions(output_partition_graphs=True),
-            metadata,
-        )
-    return [node for graph in metadata.partition_graphs for node in graph.node]
+        tf.compat.v1.saved_model.load(session, ["serve"], str(copy))
+        options, metadata = config_pb2.RunOptions(output_partition_graphs=True), config_pb2.RunMetadata()
+        session.run(output, feeds, options, metadata)
+    return {node.name: node for graph in metadata.partition_graphs for node in graph.node}
 
 
 def has_gpu_kernel(node):
@@ -203,34 +214,34 @@ def has_gpu_kernel(node):
     )
 
 
-def device_of(node, pinned):
-    """Where strict placement puts it on a machine with a GPU."""
-    return "CPU" if node.name in pinned or not has_gpu_kernel(node) else "GPU"
+def is_on_gpu(node):
+    return node.device.endswith("CPU:0") and has_gpu_kernel(node)
 
 
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build registers no GPU kernels")
 @pytest.mark.parametrize("kind", ["plain", "a blend", "joined"])
-def test_a_request_crosses_to_a_gpu_once(kind, export, frame, columns, tmp_path):
+def test_a_request_crosses_to_a_gpu_once(kind, export, tmp_path):
     if kind != "plain":
         log, sides = (ad_log(600), ad_table()) if kind == "joined" else (tfctr.demo_log(900), None)
         quick_fit(log, join=sides, search=True, epochs=1).export(tmp_path, force=True)
         export = tmp_path / "serving/1"
-    requests = tf.data.TFRecordDataset(str(export / "assets.extra/tf_serving_warmup_requests"))
-    inputs = PredictionLog.FromString(next(iter(requests)).numpy()).predict_log.request.inputs
-    nodes = executed_nodes(export, {name: tf.make_ndarray(own) for name, own in inputs.items()})
-    graph = meta_graph(export).graph_def
-    saved = [*graph.node, *(node for own in graph.library.function for node in own.node_def)]
-    assert {node.device for node in saved} == {"", "/device:CPU:0"}
-    pinned = {node.name for node in nodes if node.device.endswith("CPU:0")}
-    # Constants are copied once, and a variable goes to the device that reads it.
-    fixed = {node.name for node in nodes if node.op in ("Const", "VarHandleOp")}
-    devices = {node.name: device_of(node, pinned) for node in nodes if node.op != "_Arg"}
+    nodes = placed_nodes(export, tmp_path / "copy")
+
+    def origin(name):
+        """Past the nodes that only hand a tensor on."""
+        node = nodes[name.split(":")[0]]
+        if node.op.endswith("Recv"):
+            return origin(node.name.rpartition("/_")[0])
+        return origin(node.input[0]) if node.op == "Identity" else node
+
+    # Constants are copied once, and requests arrive on the host.
+    passive = "Identity", "Const", "_Arg", "_Retval", "_Send", "_HostSend"
     crossings = {
-        (source, devices[node.name])
-        for node in nodes
-        for source in node.input
-        if (name := source.split(":")[0]) in devices.keys() - fixed
-        if node.op != "_Retval" and devices[name] != devices[node.name]
+        (source.name, is_on_gpu(node))
+        for node in nodes.values()
+        if node.op not in passive
+        for source in (origin(name) for name in node.input if not name.startswith("^"))
+        if source.op not in passive and is_on_gpu(source) != is_on_gpu(node)
     }
-    assert all(devices[node.name] == "GPU" for node in nodes if "MatMul" in node.op)
-    assert [device for _, device in crossings] == ["GPU", "GPU"], crossings
+    assert {is_on_gpu(node) for node in nodes.values() if "MatMul" in node.op} == {True}
+    assert [to_gpu for _, to_gpu in crossings] == [True, True], print(*[(c[0][-60:],c[1],nodes[c[0]].op,nodes[c[0]].device[-2:],nodes[c[0]].attr['Tparams'].type) for c in crossings if 'fm_' not in c[0] or 'GatherNd' in c[0]][:12],sep='\n')

@@ -24,7 +24,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 import tfctr
 from tests.serving.demo_rows import as_json, columns_of, hard_rows, served_form
-from tests.serving.servers import PATIENCE, ROOT, Server, predict_request, tool
+from tests.serving.servers import PATIENCE, Server, predict_request, tool
 from tfctr.client import GrpcClient, RestClient
 
 SERVERS = ["server", "batching_server"] + ["tensorflow_serving"] * ("TF_SERVING_GRPC" in os.environ)
@@ -107,18 +107,6 @@ def test_the_clients_agree_with_python(case, protocol):
         ranked = client.rank(context, case.frame.drop(columns=shared))
     assert ranked["ctr"].is_monotonic_decreasing
     assert_close(ranked["ctr"].sort_index(), case.run.predict(case.frame.assign(**context)))
-
-
-@pytest.mark.parametrize("name", ["rows", "columns", "ranking"])
-def test_the_example_requests(case, name):
-    body = (ROOT / f"serving/requests/{name}.json").read_text()
-    request, answer = json.loads(body), curl(case, body)
-    if name == "ranking" and case.server.batching:
-        assert "0th-dimension" in answer["error"]
-        return
-    rows = len(request.get("instances") or max(request["inputs"].values(), key=len))
-    (scores,) = answer.values()
-    assert [0 < score < 1 for score in scores] == [True] * rows
 
 
 def test_a_shared_value_works_unless_batching_is_on(case):

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from tests.helpers import quick_fit, served, simple_log
 from tfctr.dataset.labels import Labels
 from tfctr.features.cuts import click_rate_edges
 from tfctr.layout import Layout
+from tfctr.models.folded import for_serving
 from tfctr.training.weights import EarlyStopping
 
 
@@ -203,3 +206,22 @@ def test_shuffled_labels_teach_nothing_and_are_not_published(log, tmp_path):
 def test_too_few_clicks_skip_calibration():
     run = tfctr.fit(simple_log(200), epochs=1, verbose=False)
     assert "too few clicks to calibrate" in repr(run)
+
+
+@pytest.mark.parametrize("kind", [tfctr.DeepFM, functools.partial(tfctr.FNN, keeps_fm=True)])
+def test_a_folded_blend_has_the_blends_logits(kind):
+    layout, random = Layout(("tags", "x", "a"), 20, (3, 2), ("y", "z")), np.random.default_rng(0)
+    members = [kind(layout, 4, [8, 5], shrinkage=0.3), kind(layout, 2, [3], batch_norm=True)]
+    blend = tfctr.models.Blend(members, [1, 1], [0, 0])
+    blend.set_weights([random.random(weight.shape) for weight in blend.weights])
+    inputs = {"ids": random.integers(20, size=(9, 6)), "values": random.random((9, 7), "f4")}
+    inputs = tf.nest.map_structure(tf.constant, inputs)
+    np.testing.assert_allclose(for_serving(blend)(inputs), blend(inputs), rtol=1e-4)
+
+
+def test_a_quantity_is_in_no_pair():
+    log = paired_log(6000, 0)
+    run = quick_fit(
+        log.assign(b_id=log["b_id"] + 0.5).rename(columns={"b_id": "b"}), search=True, epochs=1
+    )
+    assert not run.config.rates

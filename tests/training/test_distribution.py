@@ -93,8 +93,9 @@ def test_two_workers_share_uneven_days_for_a_blend_of_two_labels_and_refresh_it(
         return log.assign(bought=log["label"] * (log["site_id"] % 2))
 
     (days := tmp_path / "days").mkdir()
-    settings = {"label": ["label", "bought"], "epochs": 3, "batch_size": 256}
-    flags = ("--label=label", "--label=bought", "--epochs=3", "--batch-size=256", "--warm-start")
+    settings = {"label": ["label", "bought"], "epochs": 4, "learning_rate": 0.03}
+    flags = ("--label=label", "--label=bought", "--epochs=4", "--learning-rate=0.03")
+    flags += ("--batch-size=256", "--warm-start")
     one, rows = None, day(5, 8000)
     for sizes in {0: 3000, 1: 400, 2: 1500}, {3: 1500, 4: 1500}:
         for number, size in sizes.items():
@@ -104,7 +105,7 @@ def test_two_workers_share_uneven_days_for_a_blend_of_two_labels_and_refresh_it(
             assert (chief.returncode, other.returncode) == (0, 0), messages
         assert "a blend of 3" in printed
         assert "Training on the CPU of each of 2 workers." in messages
-        one = tfctr.fit(days, warm_start=one, verbose=False, **settings)
+        one = tfctr.fit(days, warm_start=one, batch_size=256, verbose=False, **settings)
         alone, shared = (run.evaluate(rows) for run in (one, tfctr.load(tmp_path / "two")))
         assert shared["auc"] == pytest.approx(alone["auc"], abs=0.003)
         assert shared["labels"]["bought"]["auc"] == pytest.approx(

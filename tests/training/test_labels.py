@@ -2,6 +2,7 @@
 
 import json
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ import tensorflow as tf
 from sklearn.metrics import log_loss, roc_auc_score
 
 import tfctr
-from tests.helpers import QUICK_FLAGS, quick_fit
+from tests.helpers import QUICK, QUICK_FLAGS, quick_fit
 from tfctr.dataset.labels import Labels
 from tfctr.metrics import sigmoid
 from tfctr.schema import CLICK, Head
@@ -59,7 +60,7 @@ def counted():
 def test_heavy_tailed_counts_give_true_probabilities(counted):
     rows, rate = counted_log(2000, 1)
     scores = counted.predict(rows)
-    assert counted.metrics["train_rows"] == 2700
+    assert (counted.metrics["train_rows"], counted.config.min_count) == (2700, 1)
     assert scores.mean() == pytest.approx(rate.mean(), rel=0.1)
     assert np.corrcoef(np.log(scores), np.log(rate))[0, 1] > 0.9
 
@@ -159,6 +160,20 @@ def folder(tmp_path_factory):
     run = tfctr.fit(funnel_log(8000)[0], label=LABELS, epochs=3, batch_size=128, verbose=False)
     run.export(folder := tmp_path_factory.mktemp("funnel"))
     return folder
+
+
+def test_several_labels_resume_exactly(tmp_path, capfd):
+    class Crash(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch:
+                raise KeyError
+
+    log, settings = funnel_log(2000)[0], {"label": LABELS, "checkpoint_seconds": 0}
+    with pytest.raises(KeyError):
+        quick_fit(log, **settings, checkpoint=tmp_path, callbacks=[Crash()])
+    resumed = tfctr.fit(log, **QUICK, **settings, checkpoint=tmp_path)
+    assert "resuming" in capfd.readouterr().err
+    pd.testing.assert_frame_equal(resumed.predict(ROWS), quick_fit(log, **settings).predict(ROWS))
 
 
 def test_each_label_is_scored_measured_and_reported(folder, cli, tmp_path):

@@ -20,6 +20,7 @@ _BATCHES_DURING_IMPORT = 28
 EXAMPLES = """\
   tfctr-predict models/ctr new.csv --out scores.csv
   tfctr-predict models/ctr 'day/*.parquet' --keep request_id,ad --out scores.parquet
+  tfctr-predict models/ctr few.csv --explain
 """
 
 
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--out", metavar="FILE", help=".csv, .tsv or .parquet (default: CSV on standard output)")
     add("--keep", type=names, action="extend", default=[], metavar="A,B", help="columns to copy")
+    add("--explain", action="store_true", help="add each column's effect on the logit of ctr")
     return run_command(parser, _predict, argv)
 
 
@@ -45,19 +47,21 @@ def _predict(arguments: argparse.Namespace) -> None:
     with importing_tensorflow():
         log = record.open(arguments.data, arguments.format, arguments.encoding)
         keep = list(dict.fromkeys(map(log.require, arguments.keep)))
-        writer = ScoreWriter(out, log.files, [head.name for head in record.inputs.heads])
+        writer = ScoreWriter(out, log.files, record.inputs.score_names(arguments.explain))
         rest = log.batches(list(dict.fromkeys([*record.inputs.names_in(log), *keep])))
         batches = itertools.chain(iter([*itertools.islice(rest, _BATCHES_DURING_IMPORT)]), rest)
     trained = load_run(path, record, with_optimizer=False)
     from tfctr.evaluation.drift import Drift
+    from tfctr.evaluation.explaining import Explainer
 
+    explainer = Explainer(trained) if arguments.explain else None
     drift, columns = Drift(trained), record.inputs.columns
     number_ids = [c.name for c in columns if (c.kind, c.dtype) == ("categorical", "float64")]
     misfits: Counter[str] = Counter()
     rows = 0
     with writer, Progress(True).bar("scoring") as bar:
         for batch, block, encoded, scores in trained.score_batches(batches):
-            writer.write(batch, keep, scores)
+            writer.write(batch, keep, explainer.beside(scores, block) if explainer else scores)
             misfits += {name: int((block.numbers(name) == MISFIT).sum()) for name in number_ids}
             drift.add(block, encoded)
             rows += len(batch)

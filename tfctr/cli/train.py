@@ -10,14 +10,13 @@ from tfctr.cli.command import import_tensorflow, importing_tensorflow, run_comma
 from tfctr.cli.train_flags import MODEL_NAMES, train_parser
 from tfctr.config import Config, read_settings
 from tfctr.errors import InputError, NotPublishedError
+from tfctr.training.workers import worker_role
 
 if TYPE_CHECKING:
     from tfctr.dataset.clicklog import Sources
     from tfctr.release.folder import ModelFolder
     from tfctr.release.gate import Ruling
     from tfctr.trained import TrainedModel
-
-_DEMO_ROWS = 24_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,15 +51,19 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
         # Another log has other validation and test rows.
         same_log = stored.get("data", given.get("data")) == given.get("data")
         stored = {k: v for k, v in stored.items() if same_log or k not in ("valid", "test")}
+    if arguments.demo:
+        from tfctr.cli.demo import LABELS
+
+        stored = {"label": LABELS} | stored
     Config().updated(**stored | given)
     return stored | given
 
 
 def _sources(arguments: argparse.Namespace) -> Sources:
+    from tfctr.cli.demo import demo_sources
     from tfctr.dataset.clicklog import Sources
-    from tfctr.dataset.synthetic import demo_log
 
-    return Sources(demo_log(_DEMO_ROWS) if arguments.demo else None)
+    return demo_sources() if arguments.demo else Sources()
 
 
 def _manage(folder: ModelFolder, arguments: argparse.Namespace) -> None:
@@ -82,9 +85,10 @@ def _compare(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     from tfctr.api import compare
 
     models = MODEL_NAMES if arguments.compare in ([], ["all"]) else arguments.compare
-    files = settings.pop("data", None)
-    data = _sources(arguments).data if arguments.demo else files
-    table = compare(data, models, verbose=not arguments.quiet, **settings).reset_index()
+    if arguments.demo:
+        sources = _sources(arguments)
+        settings |= {"data": sources.data, "join": sources.join}
+    table = compare(models=models, verbose=not arguments.quiet, **settings).reset_index()
     seconds = {"seconds": "{:.1f}".format}
     print(table.to_string(index=False, float_format="{:.4f}".format, formatters=seconds))
 
@@ -94,7 +98,6 @@ def _train(folder: ModelFolder, arguments: argparse.Namespace, settings: dict[st
     from tfctr.dataset.intake import NothingNewError
     from tfctr.job import Job, Origin
     from tfctr.progress import Progress
-    from tfctr.training.workers import worker_role
 
     share_heaps()
     workers, is_chief = worker_role()
@@ -132,7 +135,7 @@ def _train(folder: ModelFolder, arguments: argparse.Namespace, settings: dict[st
 def _publish(
     trained: TrainedModel, folder: ModelFolder, ruling: Ruling, arguments: argparse.Namespace
 ) -> None:
-    from tfctr.dataset.synthetic import demo_log
+    from tfctr.cli.demo import tour
     from tfctr.release.publishing import publish
     from tfctr.run import Run
     from tfctr.training.checkpoints import clear_checkpoints
@@ -146,9 +149,7 @@ def _publish(
     print(run)
     if refusal:
         raise refusal
-    if arguments.demo:
-        rows = demo_log(5, seed=1)
-        shown = rows[["user_id", "ad", "site", "device", "price"]].assign(ctr=run.predict(rows))
-        print(f"\nPredictions for new rows:\n{shown.round(4).to_string(index=False)}")
+    if arguments.demo and worker_role()[0] == 1:
+        print("", *tour(run), sep="\n")
     print(f"\nPublished {folder.serving_path(version)}")
     print(f"Report: {folder.run_path(version) / 'report.html'}")

@@ -66,6 +66,7 @@ def _add_columns(add: Callable[..., Any]) -> None:
     add("--numeric", **listed, help="quantities")
     add("--text", **listed, help="ids served as strings, even if all are digits")
     add("--ignore", **listed, help="leave these out")
+    add("--add", **listed, help="with --warm-start: take these new columns into the model")
     add("--multi", **_pairs("COL:SEP", str), help="a list of ids, such as 'genres:|'")
     add("--sequence", **_pairs("COL:ID", str), help="a history of the ids in another column")
     add("--words", **listed, help="free text, such as a query or a title")
@@ -80,10 +81,10 @@ def _add_columns(add: Callable[..., Any]) -> None:
 
 def _add_model(add: Callable[..., Any]) -> None:
     add("--model", choices=MODEL_NAMES, help="(default: deepfm)")
-    add("--pretrain", choices=get_args(Pretraining), help="how an FNN starts (default: fm)")
+    add("--pretrain", choices=get_args(Pretraining), help="how an FNN or an SNN starts")
     add("--embedding-dim", type=int, metavar="K", help="the length of each id's vector")
     add("--hidden", type=_widths, metavar="N,N", help="the hidden layers")
-    add("--activation", choices=get_args(Activation), help="(default: relu)")
+    add("--activation", choices=get_args(Activation))
     add("--dropout", type=float, metavar="RATE")
     add("--batch-norm", action=argparse.BooleanOptionalAction)
     add("--l2", type=float, help="adds L2/2 times the table's sum of squares to the mean loss")

@@ -50,7 +50,9 @@ class ListProfile:
 
     def absorb(self, other: ListProfile) -> None:
         self.is_native |= other.is_native
-        self._free_separators = "".join(m for m in self._free_separators if m in other._free_separators)
+        self._free_separators = "".join(
+            m for m in self._free_separators if m in other._free_separators
+        )
         if self._first_rows is None:
             self._first_rows = other._first_rows
 

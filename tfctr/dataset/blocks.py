@@ -14,6 +14,7 @@ from tfctr.columns.names import is_named_as_rate
 from tfctr.config import Config
 from tfctr.dataset.aligned import joined
 from tfctr.dataset.labels import NO_LABELS, Labels
+from tfctr.io.canonical import repeated
 from tfctr.io.cells import Batch, Cells, narrowed
 from tfctr.schema import Column
 
@@ -75,6 +76,18 @@ class Block:
     def only(self, names: Sequence[str]) -> Block:
         values, codes = {n: self.values[n] for n in names}, {n: self.codes[n] for n in names}
         return Block(values, codes, self.labels)
+
+    def having(self, columns: Sequence[Column]) -> Block:
+        """With these columns alone. Those that it lacks are missing in every row."""
+        absent = [column for column in columns if column.name not in self.values]
+        blank = Block.of_missing(absent, len(self)) if absent else self
+        both = Block(blank.values | self.values, blank.codes | self.codes, self.labels)
+        return both.only([column.name for column in columns])
+
+    @classmethod
+    def of_missing(cls, columns: Sequence[Column], rows: int) -> Block:
+        cells = {column.name: repeated("", rows) for column in columns}
+        return cls.of(Batch(cells, "", np.zeros(rows, int)), columns)
 
     @classmethod
     def join(cls, blocks: Sequence[Block]) -> Block:

@@ -36,7 +36,9 @@ class KeyCounter:
         if team.workers == 1:
             return self
         total = KeyCounter(self._scratch, self._memory_keys)
-        for keys, counts in team.pooled(map(_join, itertools.batched(self.parts(), _PARTS_SENT, strict=False))):
+        for keys, counts in team.pooled(
+            map(_join, itertools.batched(self.parts(), _PARTS_SENT, strict=False))
+        ):
             total.add(keys, counts)
         return total
 
@@ -60,7 +62,10 @@ class KeyCounter:
 
 
 def most_frequent(
-    counters: Mapping[str, KeyCounter], limit: int, known: Mapping[str, np.ndarray], team: Team = ALONE
+    counters: Mapping[str, KeyCounter],
+    limit: int,
+    known: Mapping[str, np.ndarray],
+    team: Team = ALONE,
 ) -> dict[str, Counts]:
     """Each counter's totals: those of its `known` keys, and the `limit` largest of all others."""
     kept: dict[str, list[Counts]] = {name: [] for name in counters}

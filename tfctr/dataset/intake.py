@@ -25,7 +25,9 @@ class Intake:
         notes: What was passed over, and why, for the run's summary.
     """
 
-    def __init__(self, learned: Collection[str] = (), history: History | None = None, team: Team = ALONE) -> None:
+    def __init__(
+        self, learned: Collection[str] = (), history: History | None = None, team: Team = ALONE
+    ) -> None:
         self._learned, self._history, self._team = set(learned), history or History(), team
         self.notes: list[str] = []
 

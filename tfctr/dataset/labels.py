@@ -200,6 +200,12 @@ class Labels(Aligned):
     def log_loss(self, scores: np.ndarray) -> float:
         return self.mean(self.row_losses(scores))
 
+    def gain(self, new: np.ndarray, old: np.ndarray) -> tuple[float, float]:
+        """The share of the old scores' log loss that the new ones save, and its standard error."""
+        falls, loss = self.row_losses(old) - self.row_losses(new), max(self.log_loss(old), 1e-12)
+        error = np.linalg.norm(self.weights * (falls - self.mean(falls))) / self.weights.sum()
+        return self.mean(falls) / loss, float(error / loss)
+
     def auc(self, scores: np.ndarray) -> float:
         return metrics.auc(self.clicks, scores, self.weights)
 

@@ -15,6 +15,7 @@ from tfctr.dataset.overview import period_of, take_overview
 from tfctr.dataset.repeats import find_repeats
 from tfctr.dataset.spool import Spool
 from tfctr.dataset.timeline import FOLDS, Timeline
+from tfctr.errors import InputError
 from tfctr.schema import Column
 
 ENDS_LOW = "ends low"
@@ -50,7 +51,12 @@ class Partition:
         holds_out &= not self.is_small
         self._require_classes(spool.outcomes, holds_out)
         self.overview, self._overview_rows = take_overview(spool, columns, config)
-        own = [column for column in columns if not column.key]
+        if not self.overview.labels.weights.any():
+            raise InputError(
+                f"{spool.name}: column {config.weight!r} gives the rows a weight of zero. "
+                "Name another column with --weight."
+            )
+        own = [column for column in columns if column.name in spool.names]
         self._repeats = find_repeats(spool, own, self.overview, config)
         self.chance = self._repeats.chance
         self._usable = np.ones(len(spool.clicked), bool)

@@ -24,7 +24,9 @@ class RowStore:
     Each worker of a `team` holds its `own_rows`. The other figures are those of them all.
     """
 
-    def __init__(self, blocks: Iterable[Rows], seed: int, folder: str | None = None, team: Team = ALONE) -> None:
+    def __init__(
+        self, blocks: Iterable[Rows], seed: int, folder: str | None = None, team: Team = ALONE
+    ) -> None:
         self._scratch = Scratch(folder)
         # Each holds, in place of its arrays, where they lie.
         self._blocks: list[Rows] = []
@@ -36,9 +38,12 @@ class RowStore:
             totals += len(block), *(own.sum(dtype=np.float64) for own in weights)
         self.own_rows = int(totals[0])
         team.combine(totals, np.add)
-        self.rows, self.total_weight, self.click_weight = int(totals[0]), *totals[1:].tolist()
+        self.rows = int(totals[0])
+        self.total_weight, self.click_weight = float(totals[1]), float(totals[2])
         # A worker without rows still takes part in every step.
-        first = [block.map(lambda stored: self._scratch.get(stored, 0, 1)) for block in self._blocks[:1]]
+        first = [
+            block.map(lambda stored: self._scratch.get(stored, 0, 1)) for block in self._blocks[:1]
+        ]
         self._any_row = next(itertools.chain(*team.gather(first)), None)
 
     def __iter__(self) -> Iterator[Rows]:

@@ -17,7 +17,6 @@ from tfctr.dataset.sides import SideTable, key_hashes
 from tfctr.dataset.spool import Spool
 from tfctr.errors import InputError
 from tfctr.io import Log, open_log
-from tfctr.io.canonical import repeated
 from tfctr.io.cells import Batch, quote
 from tfctr.locations import is_url
 from tfctr.schema import Column, Kind
@@ -86,8 +85,7 @@ class SideSource:
             keys.append(
                 dataclasses.replace(batch, cells={key.name: batch.cells[key.name]}).take(rows)
             )
-        blank = Batch({c.name: repeated("", 1) for c in (key, *columns)}, "", np.zeros(1, int))
-        side = SideTable(key, Block.join([*blocks, Block.of(blank, [key, *columns])]))
+        side = SideTable(key, Block.join([*blocks, Block.of_missing([key, *columns], 1)]))
         _require_unique(key_hashes(side.rows, key)[:-1], keys, key.name)
         return side
 

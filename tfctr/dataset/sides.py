@@ -53,11 +53,12 @@ class SideTable:
             )
         return Block(values, codes, block.labels)
 
-    def only(self, columns: Sequence[Column]) -> SideTable:
-        """With these columns alone, and its key as they have it."""
-        key = next(column for column in columns if column.name == self.key.name)
-        kept = [column.name for column in columns if column.name in self.rows.values]
-        return SideTable(key, self.rows.only(kept))
+    def only(self, columns: Sequence[Column]) -> SideTable | None:
+        """With these columns alone, and its key as they have it; None if it would add none."""
+        kept = {column.name: column for column in columns if column.name in self.rows.values}
+        if kept.keys() <= {self.key.name}:
+            return None
+        return SideTable(kept[self.key.name], self.rows.only(list(kept)))
 
     def digest(self) -> str:
         parts = (
@@ -70,12 +71,12 @@ def block_of(
     batch: Batch, columns: Sequence[Column], sides: Sequence[SideTable], labels: Labels = NO_LABELS
 ) -> Block:
     """These columns of a batch, some of which may come from side tables."""
-    block = Block.of(batch, [c for c in columns if not c.key or c.name in batch.cells], labels)
+    block = Block.of(batch, [c for c in columns if c.name in batch.cells], labels)
     names = [column.name for column in columns]
     for side in sides:
         if wanted := [name for name in side.names if name in names]:
             block = side.joined_to(block, wanted)
-    return block.only(names)
+    return block.having(columns)
 
 
 def save_sides(sides: Sequence[SideTable], folder: Path) -> None:

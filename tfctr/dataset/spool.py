@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tfctr.columns.outcomes import are_rates
+from tfctr.columns.profile import Profile
 from tfctr.config import Config
 from tfctr.dataset.blocks import Block, id_text, read_labels
 from tfctr.dataset.labels import Labels
@@ -36,6 +37,7 @@ class Spool:
         outcomes: Each row's clicks and non-clicks: (rows, 2).
         clicked: Whether each row was clicked at all.
         positions: The values of the position column, after those that were passed in.
+        names: The columns that were read.
         sides: The tables that its blocks are joined with.
         sources: The digests of each file, or of the table, by its name.
     """
@@ -48,8 +50,11 @@ class Spool:
         progress: Progress,
         observers: Sequence[Callable[[Batch], None]] = (),
         positions: Sequence[str] = (),
+        profiles: dict[str, Profile] | None = None,
     ) -> None:
-        self._config = config
+        """The `observers` see each batch, and the `profiles` end as those of the whole log."""
+        self._config, profiles = config, profiles or {}
+        observers = [*observers, *(profile.update for profile in profiles.values())]
         self._scratch = Scratch(config.cache_dir)
         self._stored: list[Stored] = []
         self._sizes = collections.Counter[str]()
@@ -59,7 +64,7 @@ class Spool:
         self._as_rates = False
         self._digest = hashlib.sha256()
         others = (*config.outcome_columns, config.group, config.position)
-        wanted = list(dict.fromkeys([*names, *filter(None, others)]))
+        wanted = self.names = list(dict.fromkeys([*names, *filter(None, others)]))
         counted: list[np.ndarray] = []
 
         def read() -> tuple[bool, list[str], collections.Counter[str], int]:
@@ -74,6 +79,10 @@ class Spool:
 
         as_rates, slots, sizes, blank_rows = zip(*self.team.each(read), strict=True)
         self._as_rates, self.positions = any(as_rates), list(dict.fromkeys(itertools.chain(*slots)))
+        first, *later = self.team.gather(profiles)
+        for name, profile in first.items():
+            profile.absorb([own[name] for own in later])
+        profiles.update(first)
         self._sizes = sum(sizes, collections.Counter())
         starts = np.cumsum([0, *(own.total() for own in sizes)])
         self._own = slice(*starts[self.team.worker :][:2])

@@ -1,5 +1,7 @@
 """A made-up click log with planted interactions, for demos and tests."""
 
+import collections
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from tfctr.metrics import sigmoid
 
 _USERS, _ADS, _SITES, _TASTES = 600, 150, 30, 3
 _NEW_EACH_DAY = 0.05
+_HISTORY = 10
 _DEVICES = np.array(["phone", "tablet", "desktop", "tv"])
 _TOPICS = np.array(["sport", "music", "travel", "food", "games", "cars", "fashion", "science"])
 _FIRST_DAY = pd.Timestamp("2025-01-06")
@@ -61,6 +64,30 @@ def demo_log(rows: int = 60_000, seed: int = 0, day: int = 0, shift: float = -2.
             "price": np.where(random.random(rows) < 0.03, np.nan, price),
         }
     )
+
+
+def demo_shop(rows: int = 60_000, seed: int = 0, day: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A day of `demo_log` as a shop would keep it, and its table of ads, to join by `ad`.
+
+    The log has the labels `click` and `purchase`, and the ads that the user has clicked that day.
+    """
+    log = demo_log(rows, seed, day).drop(columns=["topic", "price"])
+    numbers = np.arange(round(_ADS * (1 + day * _NEW_EACH_DAY)))
+    traits = _traits(numbers, 2, 3 + _TASTES)
+    ads = pd.DataFrame({"ad": np.char.add("ad-", numbers.astype(str))})
+    ads["topic"] = _TOPICS[numbers % len(_TOPICS)]
+    ads["price"] = np.exp(3 - 0.6 * traits[:, 0] + 0.5 * traits[:, 2]).round(2)
+
+    clicked: dict[int, list[str]] = collections.defaultdict(list)
+    histories = []
+    for user, ad, label in zip(log["user_id"], log["ad"], log["label"], strict=True):
+        histories.append(clicked[user][-_HISTORY:])
+        clicked[user] += [ad] * label
+    prices = ads.set_index("ad")["price"][log["ad"]].to_numpy()
+    buys = np.random.default_rng([seed, day, 1]).random(rows) < sigmoid(1.5 - np.log(prices))
+    log = log.rename(columns={"label": "click"}).assign(clicked_ads=histories)
+    log.insert(1, "purchase", log["click"] * buys)
+    return log, ads
 
 
 def _active(random: np.random.Generator, size: int, day: int, rows: int) -> np.ndarray:

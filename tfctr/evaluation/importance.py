@@ -1,5 +1,6 @@
 """What the report shows of a model, worked out on validation rows."""
 
+import collections
 from typing import Any
 
 import keras
@@ -31,11 +32,14 @@ def score_bins(labels: Labels, scores: np.ndarray) -> dict[str, list]:
     }
 
 
-def field_importance(trained: TrainedModel, valid: Rows) -> list[dict[str, float]]:
-    """For each label, how much the log loss rises when a field is shuffled among the rows."""
-    layout = trained.features.layout
-    names = [*layout.fields, *layout.dense]
-    if len(names) > _MOST_FIELDS:
+def column_importance(trained: TrainedModel, valid: Rows) -> list[dict[str, float]]:
+    """For each label, how much the log loss rises when all fields of a column are shuffled."""
+    features, layout = trained.features, trained.features.layout
+    fields_of = collections.defaultdict(list)
+    for field in features.fields:
+        for column in sorted(features.columns_behind(field)):
+            fields_of[column].append(field.name)
+    if len(names := list(fields_of)) > _MOST_FIELDS:
         return [{}] * layout.heads
     rows = _sample(valid, min(_ROWS, _SCORED_ROWS // len(names)))
 
@@ -48,11 +52,10 @@ def field_importance(trained: TrainedModel, valid: Rows) -> list[dict[str, float
     plain, rises = loss(), {}
     for name in names:
         ids, values = rows.ids.copy(), rows.values.copy()
-        if name in layout.fields:
-            slots = layout.slots_of(name)
-            ids[:, slots] = np.roll(ids[:, slots], 1, axis=0)
-        numbers = values[:, layout.values_of(name)]
-        numbers[:] = np.roll(numbers, 1, axis=0)
+        for own in fields_of[name]:
+            slots = layout.slots_of(own) if own in layout.fields else slice(0)
+            for part in ids[:, slots], values[:, layout.values_of(own)]:
+                part[:] = np.roll(part, 1, axis=0)
         rises[name] = loss(ids=ids, values=values) - plain
     return [
         dict(sorted(zip(names, own, strict=True), key=lambda item: -item[1]))

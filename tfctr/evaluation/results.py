@@ -31,14 +31,16 @@ def measure_run(
     record, recipe, layout = trained.record, trained.record.recipe, trained.features.layout
     labels = valid.labels.of_all_traffic(recipe)
     results: dict[str, Any] = {"model": recipe.model, "valid": labels.summary(scores[:, 0])}
-    rises, further = importance.field_importance(trained, valid), {}
+    assert trained.evidence
+    fair = trained.evidence.scores
+    rises, further = importance.column_importance(trained, valid), {}
     for head in trained.features.heads[1:]:
         own, view = scores[:, head.number], labels.of(head)
         further[head.name] = {
             "after_click": head.after_click,
             "valid": view.summary(own),
             "importance": rises[head.number],
-            "score_bins": importance.score_bins(view, own),
+            "score_bins": importance.score_bins(view, fair[:, head.number]),
         }
         if head.after_click:
             given = own / np.maximum(scores[:, 0], 1e-30)
@@ -54,12 +56,14 @@ def measure_run(
         if share
     ]
     held = {"valid": ("validation", log.valid, log.valid_digests, seen)}
-    if log.test and trained.evidence and trained.evidence.test:
+    judged = labels, fair[:, 0]
+    if log.test and (test := trained.evidence.test):
+        judged = test.labels.of_all_traffic(recipe), trained.score(test)[:, 0]
         results["test"] = evaluate(trained, log.test.batches(), recipe)
         del results["test"]["drift"]
         for name, summary in results["test"].pop("labels", {}).items():
             further[name]["test"] = summary
-        held["test"] = "test", trained.evidence.test, log.test.digests, record.seen
+        held["test"] = "test", test, log.test.digests, record.seen
     for key, (title, rows, digests, learned) in held.items():
         if learned and (share := _trained_share(rows, digests, learned, record)):
             results[key]["trained_on"] = share
@@ -67,6 +71,9 @@ def measure_run(
                 f"{share:.0%} of the {title} rows were trained on, so their metrics are too good."
             )
     return results | {
+        "gain": judged[0].gain(judged[1], np.full(len(judged[1]), judged[0].rate)),
+        "click_rate": log.overview.labels.rate,
+        "until": log.period.end,
         "train_rows": log.train_rows,
         "split": log.split,
         "notes": notes,
@@ -77,7 +84,7 @@ def measure_run(
         "left_out": log.inputs.left_out,
         "importance": rises[0],
         "field_pairs": importance.field_pairs(members_of(first_model)[0], layout, valid),
-        "score_bins": importance.score_bins(labels, scores[:, 0]),
+        "score_bins": importance.score_bins(labels, fair[:, 0]),
         "labels": further,
     }
 

@@ -35,7 +35,9 @@ class Census:
     seen: SeenRows
 
 
-def take_census(blocks: Iterable[Block], rows: int, features: Features, config: Config, team: Team = ALONE) -> Census:
+def take_census(
+    blocks: Iterable[Block], rows: int, features: Features, config: Config, team: Team = ALONE
+) -> Census:
     """Counts the ids of the team's `rows` rows. Of the new ones, the rarest may be left out."""
     scratch, columns, fields = Scratch(config.cache_dir), features.columns, features.of_columns
     counters = {field.vocabulary: KeyCounter(scratch) for field in fields if field.vocabulary}
@@ -67,7 +69,9 @@ def take_census(blocks: Iterable[Block], rows: int, features: Features, config: 
     team.combine(census.seen.filters[0], np.bitwise_or)
     missing, slots = zip(*team.gather((census.missing, census.slots)), strict=True)
     census.missing.update({name: sum(own[name] for own in missing) for name in census.missing})
-    census.slots.update({name: max(own.get(name, 1) for own in slots) for name in set().union(*slots)})
+    census.slots.update(
+        {name: max(own.get(name, 1) for own in slots) for name in set().union(*slots)}
+    )
     known = {name: vocabulary.keys for name, vocabulary in features.vocabularies.items()}
     census.counts.update(most_frequent(counters, config.max_ids * 3 // 2, known, team))
     return census

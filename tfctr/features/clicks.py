@@ -39,10 +39,14 @@ class Sums(NamedTuple):
     time: float
 
     @classmethod
-    def of(cls, keys: np.ndarray, times: np.ndarray, shown: np.ndarray, clicked: np.ndarray) -> Sums:
+    def of(
+        cls, keys: np.ndarray, times: np.ndarray, shown: np.ndarray, clicked: np.ndarray
+    ) -> Sums:
         terms = _fading(times.max() - times) * np.stack([shown, clicked], axis=1)[:, None]
         rows, distinct = pd.factorize(keys)
-        sums = np.stack([np.bincount(rows, term) for term in terms.reshape(len(rows), -1).T], axis=1)
+        sums = np.stack(
+            [np.bincount(rows, term) for term in terms.reshape(len(rows), -1).T], axis=1
+        )
         firsts = np.full(len(distinct), np.inf)
         np.minimum.at(firsts, rows, times)
         return cls(distinct, sums.reshape(-1, *terms.shape[1:]), firsts, float(times.max()))

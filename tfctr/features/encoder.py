@@ -10,9 +10,10 @@ import tensorflow as tf
 from tfctr.config import Config, read_settings
 from tfctr.dataset.aligned import joined
 from tfctr.dataset.blocks import read_labels
-from tfctr.dataset.clicklog import Inputs, Sources, open_labelled, read_new_log
+from tfctr.dataset.clicklog import Inputs, Sources, open_labelled
 from tfctr.dataset.labels import NO_LABELS
 from tfctr.dataset.overview import period_of
+from tfctr.dataset.reading import read_new_log
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.rowstore import RowStore
 from tfctr.dataset.seen import SeenRows

@@ -30,13 +30,17 @@ Encoded = tuple[tf.Tensor | None, tf.Tensor | None]
 
 @dataclasses.dataclass
 class Draft:
-    """What a kind fits its fields to, and the `fields` of the kinds before it."""
+    """What a kind fits its fields to, and the `fields` of the kinds before it.
+
+    Without `shares_rows`, no field may read the rows of another.
+    """
 
     inputs: Inputs
     sample: Block
     recipe: Recipe
     fields: list[Field] = dataclasses.field(default_factory=list)
     joinable: dict[str, Field] = dataclasses.field(default_factory=dict)
+    shares_rows: bool = True
 
     @property
     def columns(self) -> list[Column]:
@@ -141,6 +145,11 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_f
     def slots(self) -> int:
         """Its share of a model's `ids`. With none, it is a vector or bypasses the table."""
         return 1
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The sources whose cells decide what it holds."""
+        return self.sources
 
     def but(self, **attributes: Any) -> Self:
         return msgspec.structs.replace(self, **attributes)

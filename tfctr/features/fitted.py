@@ -18,6 +18,7 @@ from tfctr import migrations
 from tfctr.dataset.blocks import Block
 from tfctr.dataset.rows import Rows
 from tfctr.dataset.sides import SideTable, load_sides, save_sides
+from tfctr.errors import InputError
 from tfctr.features import (
     crosses,
     histories,
@@ -123,6 +124,36 @@ class Features:
         self.names = self.names.filter(~np.isin(self.names["row"].to_numpy(), rows))
         vars(self).pop("table", None)
         return rows
+
+    def columns_behind(self, field: Field) -> set[str]:
+        if not field.is_derived:
+            return set(field.columns)
+        return set().union(*(self.columns_behind(self.field(name)) for name in field.sources))
+
+    def without(self, columns: set[str]) -> Features:
+        """Less the fields that read any of these columns. Their rows are then free."""
+        fields = [field for field in self.fields if not self.columns_behind(field) & columns]
+        for field in self.of_columns:
+            if (
+                field.reads_tokens
+                and field.sources[0] not in columns
+                and columns & {*field.sources}
+            ):
+                raise InputError(
+                    f"The model reads {field.sources[0]!r} together with {field.sources[1]!r}. "
+                    "Ignore both, or train afresh."
+                )
+        vocabularies = {field.vocabulary for field in fields}
+        gone = [own.rows for name, own in self.vocabularies.items() if name not in vocabularies]
+        is_gone = np.isin(self.names["row"].to_numpy(), np.concatenate([[], *gone]))
+        statistics = {f.statistic for f in fields}
+        return dataclasses.replace(
+            self,
+            fields=fields,
+            vocabularies={n: own for n, own in self.vocabularies.items() if n in vocabularies},
+            statistics={n: own for n, own in self.statistics.items() if n in statistics},
+            names=self.names.filter(~is_gone),
+        )
 
     def field(self, name: str) -> Field:
         return next(field for field in self.fields if field.name == name)

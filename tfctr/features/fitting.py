@@ -31,10 +31,10 @@ from tfctr.recipe import Recipe
 from tfctr.team import ALONE, Team
 
 
-def draft_features(log: ClickLog, recipe: Recipe) -> Features:
+def draft_features(log: ClickLog, recipe: Recipe, shares_rows: bool = True) -> Features:
     """The fields that the sample calls for. They have no rows of the table yet."""
     inputs = log.inputs
-    draft = Draft(inputs, log.sample, recipe)
+    draft = Draft(inputs, log.sample, recipe, shares_rows=shares_rows)
     for kind in KINDS:
         for field in kind.fit(draft):
             draft.fields.append(field)
@@ -42,6 +42,15 @@ def draft_features(log: ClickLog, recipe: Recipe) -> Features:
     return Features(
         inputs.columns, draft.fields, {}, 0, clock=clock, sides=log.sides, heads=inputs.heads
     )
+
+
+def added_fields(log: ClickLog, recipe: Recipe, earlier: Features) -> list[Field]:
+    """For the inputs that are new. Each will have rows of its own, which can start at 0."""
+    new = set(log.inputs.names) - {column.name for column in earlier.columns}
+    if not new:
+        return []
+    draft = draft_features(log, recipe.updated(cross=(), rates=()), shares_rows=False)
+    return [field for field in draft.fields if field.sources[0] in new]
 
 
 def fit_columns(
@@ -58,14 +67,22 @@ def fit_columns(
 
 
 def follow_columns(
-    earlier: Features, days: int, census: Census, allocator: RowAllocator, recipe: Recipe
+    earlier: Features,
+    days: int,
+    census: Census,
+    allocator: RowAllocator,
+    recipe: Recipe,
+    added: Sequence[Field] = (),
 ) -> Features:
     """The features so many days on: stale ids leave, new ones enter, and lists grow wider."""
     # A user's own model may have weights for each slot.
     needed = {} if recipe.model == "custom" else census.slots
     fields = [field.sized(max(field.slots, needed.get(field.name, 0))) for field in earlier.fields]
     later = dataclasses.replace(earlier, fields=fields, generation=earlier.generation + days)
-    grown = _admit(later, [], census.counts, allocator, recipe)
+    added = [field.sized(census.slots.get(field.name, 1)) for field in added]
+    grown = _admit(later, added, census.counts, allocator, recipe)
+    if added:
+        grown.fields.sort(key=lambda field: KINDS.index(type(field)))
     for field in grown.derived:
         name = field.vocabulary
         grown.vocabularies[name] = field.follow(grown.vocabularies[name], allocator)
@@ -132,13 +149,18 @@ def _admit(
     )
 
 
-def encode_and_name(features: Features, blocks: Iterable[Block], team: Team = ALONE) -> Iterator[Rows]:
+def encode_and_name(
+    features: Features, blocks: Iterable[Block], team: Team = ALONE
+) -> Iterator[Rows]:
     """Encodes training rows, and notes in `features.names` the value behind each new row."""
     unnamed = np.zeros(features.layout.table_rows, bool)
     for vocabulary in features.vocabularies.values():
         unnamed[vocabulary.admitted().rows] = True
     unnamed[features.names["row"].to_numpy()] = False
-    names, fields = [features.names.slice(0, 0)], [field for field in features.of_columns if field.vocabulary]
+    names, fields = (
+        [features.names.slice(0, 0)],
+        [field for field in features.of_columns if field.vocabulary],
+    )
     for block, rows in features.encode_each(blocks):
         for field in fields:
             ids, column = rows.ids[:, features.layout.slots_of(field.name)], features.column(field)

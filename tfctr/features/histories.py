@@ -49,7 +49,8 @@ class HistoryField(TokenField, frozen=True, kw_only=True, tag="history"):
             else:
                 field = _likeliest(options, column, draft)
             # Without vectors, or with hashed rows, it has nothing to share.
-            if field and (recipe.model == "lr" or recipe.hash.keys() & field.sources):
+            is_apart = recipe.model == "lr" or not draft.shares_rows
+            if field and (is_apart or recipe.hash.keys() & field.sources):
                 own = cls.of(column, draft)
                 yield field.but(vocabulary=own.vocabulary, rows=own.rows, candidate="")
             elif field:
@@ -66,6 +67,10 @@ class HistoryField(TokenField, frozen=True, kw_only=True, tag="history"):
             of_numbers=ids.dtype == "float64",
             whole=ids.whole,
         )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.sources[:1]
 
     def _keys(self, text: tf.Tensor, column: Column) -> tf.Tensor:
         return id_keys(whole_numbers(text) if self.of_numbers else text, self.whole)

@@ -11,6 +11,8 @@ from tfctr.features.tokens import Tokens
 from tfctr.layers.sparse import take
 from tfctr.schema import Column
 
+VARIABLE_NAME = "side_table"
+
 
 class StoredTable:
     """One side table's rows, in the order of their keys. The last is for keys that it lacks.
@@ -27,10 +29,10 @@ class StoredTable:
             keys = _keyed(as_input(rows.values[side.key.name], side.key), side.key).numpy()
             keys = keys[rows.codes[side.key.name]]
             order = np.append(np.argsort(keys[:-1]), len(keys) - 1)
-            self._keys = tf.Variable(np.append(keys[order[:-1]], np.iinfo(np.int64).max))
+            self._keys = _stored(np.append(keys[order[:-1]], np.iinfo(np.int64).max))
             self._parts = {
                 column.name: [
-                    tf.Variable(tf.gather(part, rows.codes[column.name][order].astype(np.int32)))
+                    _stored(tf.gather(part, rows.codes[column.name][order].astype(np.int32)))
                     for part in self._encoded(as_input(rows.values[column.name], column), column)
                 ]
                 for column in self._columns
@@ -70,6 +72,10 @@ class StoredTable:
             keys, places, scales = self._features.field(name).tokens(values, column)
             parts += [tf.gather(keys, places), scales]
         return parts
+
+
+def _stored(values: tf.Tensor | np.ndarray) -> tf.Variable:
+    return tf.Variable(values, name=VARIABLE_NAME)
 
 
 def _missing(values: tf.Tensor, column: Column) -> tf.Tensor:

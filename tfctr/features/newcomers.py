@@ -1,6 +1,7 @@
 """Ids that came during a log, and so were unseen to the version that served their first period."""
 
 import dataclasses
+from collections.abc import Container
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Newcomers:
 
     Args:
         is_first: No model came before. Every id is then new in the first period, and is shown.
+        added: The fields of columns that this log is the first to have. Their ids are shown too.
 
     Attributes:
         hides_clocks: Within a log's only period, counts and ages grow with the hour and would pass
@@ -27,7 +29,12 @@ class Newcomers:
     hides_clocks = False
 
     def __init__(
-        self, features: Features, allocator: RowAllocator, timeline: Timeline, is_first: bool
+        self,
+        features: Features,
+        allocator: RowAllocator,
+        timeline: Timeline,
+        is_first: bool,
+        added: Container[str] = (),
     ) -> None:
         self._features, self._timeline, self._is_first = features, timeline, is_first
         self._stand_ins = np.arange(features.layout.table_rows, dtype=np.int32)
@@ -35,7 +42,7 @@ class Newcomers:
             self._stand_ins[rows] = shared
         self._firsts = np.full(len(self._stand_ins), timeline.end)
         self._is_trained, self._is_muted = np.zeros((2, len(self._stand_ins)), bool)
-        self._fields = [field for field in features.of_columns if field.vocabulary]
+        self._fields = [f for f in features.of_columns if f.vocabulary and f.name not in added]
         self._slots = [features.layout.slots_of(field.name) for field in self._fields]
 
     def note(self, rows: Rows) -> Rows:

@@ -55,7 +55,8 @@ class _Past(Field, frozen=True, kw_only=True):
             parts, statistic = tuple(known[name] for name in names), ":".join(names)
             sources = tuple(part.sources[0] for part in parts)
             base = cls(name=statistic, statistic=statistic, sources=sources, parts=parts)  # type: ignore[arg-type]
-            for head in draft.inputs.heads:
+            # A further label is too rare for a pair's counts to say more than noise.
+            for head in draft.inputs.heads[: None if len(parts) == 1 else 1]:
                 own = f"{statistic}.{head.name}" if head.number else statistic
                 yield from base.but(name=own, statistic=own, head=head.number).variants(draft)
 

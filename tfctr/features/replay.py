@@ -64,7 +64,9 @@ class Replay:
                 self._pieces[int(age)].append((stored, start, start + count))
         for block in team.once(filter(None, [latest])):
             note(block)
-        sizes = {age: sum(stop - start for _, start, stop in own) for age, own in self._pieces.items()}
+        sizes = {
+            age: sum(stop - start for _, start, stop in own) for age, own in self._pieces.items()
+        }
         self._sizes = sum(team.gather(collections.Counter(sizes)), collections.Counter[int]())
         self._sample: list[tuple[Rows, np.ndarray]] = []
         self._counts = {}

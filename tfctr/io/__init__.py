@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io import delimited, jsonl, parquet, sparse, tfrecord, wabbit
 from tfctr.io.files import LogFile, list_files
-from tfctr.io.shares import open_shares
-from tfctr.team import ALONE, Team
 from tfctr.io.log import Log
 from tfctr.io.part import Options, Part
 from tfctr.io.paths import FORMAT_SUFFIXES, split_suffixes
+from tfctr.io.remote import Location
+from tfctr.io.shares import open_shares
 from tfctr.io.streams import first_bytes, first_text
 from tfctr.io.tables import MemoryTable
+from tfctr.team import ALONE, Team
 
 __all__ = ["FORMATS", "Log", "open_log"]
 

@@ -3,14 +3,12 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.canonical import to_cells
 from tfctr.io.cells import Batch, Cells, quote
@@ -19,6 +17,7 @@ from tfctr.io.numbers import to_mask
 from tfctr.io.part import MAX_COLUMNS, MAX_ROW_CHARACTERS, Options, Part, check_width, fold
 from tfctr.io.prefetch import map_ahead
 from tfctr.io.quoting import Quoting
+from tfctr.io.remote import Location
 from tfctr.io.streams import first_text, text_blocks
 from tfctr.schema import Kind
 

@@ -5,14 +5,13 @@ import functools
 import hashlib
 import os
 from collections.abc import Container
-from pathlib import Path
 from typing import Any
 
-from tfctr.io.remote import Location, RemoteFile
-from tfctr.locations import without_secrets
 from tfctr.errors import InputError
 from tfctr.io.paths import find_files, split_suffixes
+from tfctr.io.remote import Location, RemoteFile
 from tfctr.io.streams import open_bytes, reading
+from tfctr.locations import without_secrets
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,11 +36,11 @@ class LogFile:
         if self._stamp:
             return self._stamp
         with reading(self.path), self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     @functools.cached_property
     def digests(self) -> list[str]:
-        """Hashes of its bytes and, if it is compressed, of what they unpack to; or a store's stamp."""
+        """Its stamp; or hashes of its bytes and, if it is compressed, of what they unpack to."""
         if self._stamp or not split_suffixes(self.path)[1]:
             return [self._stored_digest]
         with open_bytes(self.path) as stream:

@@ -3,16 +3,15 @@
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.part import Options, Part, check_width
+from tfctr.io.remote import Location
 from tfctr.io.streams import text_blocks
 from tfctr.io.typed import is_spark_vector
 from tfctr.schema import Kind

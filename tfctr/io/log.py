@@ -35,7 +35,12 @@ class Log:
     """
 
     def __init__(
-        self, name: str, parts: Sequence[Part], files: Sequence[LogFile], every_column: bool = False, team: Team = ALONE
+        self,
+        name: str,
+        parts: Sequence[Part],
+        files: Sequence[LogFile],
+        every_column: bool = False,
+        team: Team = ALONE,
     ) -> None:
         self.name, self.team = name, team
         self.files = [file.path for file in files]

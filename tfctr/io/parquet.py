@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from tfctr.io.cells import Batch
 from tfctr.io.part import PROBED_ROWS, Options, Part, Span, batch_rows, cell_bytes
 from tfctr.io.prefetch import map_ahead
+from tfctr.io.remote import Location
 from tfctr.io.streams import reading
 from tfctr.io.tables import flatten_structs, pandas_index
 from tfctr.io.typed import is_list
-from tfctr.io.remote import Location
 from tfctr.schema import Kind
 
 _BUFFER_BYTES = 2**18

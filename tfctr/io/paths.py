@@ -52,13 +52,16 @@ def find_files(source: str) -> Iterator[tuple[Location, dict[str, str] | None]]:
 
 
 def _remote_files(url: str) -> Iterator[tuple[Location, dict[str, str] | None]]:
-    name, listed = without_secrets(url), sorted(list_url(url), key=lambda own: _natural_order(own[0]))
+    name, listed = (
+        without_secrets(url),
+        sorted(list_url(url), key=lambda own: _natural_order(own[0])),
+    )
     found = []
     for file, inside in listed:
         if inside and "_delta_log" in inside.parts:
             raise _delta_table(name)
         if str(file) == name or _holds_data(inside or PurePath(file.name)):
-            found.append((file, inside and _partition(inside)))
+            found.append((file, _partition(inside) if inside else None))
     if not found:
         raise InputError(f"{name} matches no data file. Check the URL.")
     yield from found

@@ -146,9 +146,7 @@ class _Download(io.RawIOBase):
                 self._stream.seek(self._position)
             self._start, self._ahead = self._position, self._stream.read(size)
         if not self._ahead and self._position < file.size:
-            raise InputError(
-                f"{self._name} broke off after {self._position:,} of {file.size:,} bytes. Try again."
-            )
+            raise InputError(f"{self._name} broke off after {self._position:,} bytes. Try again.")
 
     def _let_go(self) -> None:
         if self._stream is not None:

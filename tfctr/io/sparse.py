@@ -4,18 +4,17 @@ import abc
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.numbers import DECIMAL, matches, to_mask
 from tfctr.io.part import Options, Part, check_width
 from tfctr.io.prefetch import map_ahead
+from tfctr.io.remote import Location
 from tfctr.io.streams import text_blocks
 from tfctr.io.typed import join_runs
 from tfctr.schema import Kind

@@ -11,10 +11,10 @@ from typing import IO
 
 import pyarrow as pa
 
-from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.part import MAX_ROW_CHARACTERS, batch_rows
 from tfctr.io.paths import split_suffixes
+from tfctr.io.remote import Location
 
 _HEAD_CHARACTERS = 2**16
 _BLOCK_CHARACTERS = 2**24

@@ -1,17 +1,16 @@
 """TFRecord files of `tf.Example`. Only this format needs TensorFlow."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tfctr.io.remote import Location, as_local_file
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch
 from tfctr.io.part import Options, Part, check_width
 from tfctr.io.paths import split_suffixes
+from tfctr.io.remote import Location, as_local_file
 from tfctr.io.streams import damaged, first_bytes
 
 _CHUNK_ROWS = 8192

@@ -3,15 +3,14 @@
 import collections
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from tfctr.io.remote import Location
 from tfctr.errors import InputError
 from tfctr.io.cells import Batch, quote
 from tfctr.io.numbers import DECIMAL
 from tfctr.io.part import Options, Part, check_width
+from tfctr.io.remote import Location
 from tfctr.io.streams import text_blocks
 from tfctr.schema import Kind
 

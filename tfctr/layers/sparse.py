@@ -6,6 +6,8 @@ import tensorflow as tf
 
 _FEW_IDS = 40_000
 _SLOTS_PER_PART = 8
+# From here on, TensorFlow's sparse product takes a path that is several times slower.
+_SLOW_WIDTH = 32
 
 
 def on_cpu() -> bool:
@@ -62,7 +64,7 @@ def _dots(first: tf.Tensor, second: tf.Tensor, sources: tf.Tensor, targets: tf.T
 def product(
     rows: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor, scales: tf.Tensor, count: tf.Tensor
 ) -> tf.Tensor:
-    if not on_cpu():
+    if not on_cpu() or (rows.shape[1] or 0) >= _SLOW_WIDTH:
         return tf.math.unsorted_segment_sum(take(rows, sources) * scales[:, None], targets, count)
     # On a CPU, this product with a sparse matrix is several times faster than the segment sum.
     # Each (row, column) pair is written as one int64, which is far quicker than stacking.

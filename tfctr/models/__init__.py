@@ -10,6 +10,7 @@ from tfctr.models.fnn import FNN
 from tfctr.models.logits import loss_on_logits, metrics_on_logits
 from tfctr.models.lr import LR
 from tfctr.models.pnn import PNN
+from tfctr.models.snn import SNN
 from tfctr.models.wide_deep import WideDeep
 
 MODELS: dict[str, type[CTRModel]] = {
@@ -20,6 +21,7 @@ MODELS: dict[str, type[CTRModel]] = {
     "wide-deep": WideDeep,
     "pnn": PNN,
     "dcnv2": DCNv2,
+    "snn": SNN,
 }
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "LR",
     "MODELS",
     "PNN",
+    "SNN",
     "Blend",
     "CTRModel",
     "DCNv2",

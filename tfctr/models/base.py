@@ -1,6 +1,6 @@
 """What the models share: the table, the bias w0 and, for the deep ones, a network."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -21,6 +21,9 @@ from tfctr.layout import Layout
 from tfctr.models.logits import loss_on_logits, metrics_on_logits
 
 _DENSE_SETTINGS = "kernel_initializer", "bias_initializer", "kernel_regularizer", "bias_regularizer"
+# Names one of the numbers that a layer reads, whatever other fields there are. A dense feature's
+# is its name.
+type Place = Hashable
 
 
 class LogitModel(keras.Model):
@@ -90,6 +93,11 @@ class CTRModel(LogitModel):
         """Makes the untrained model predict about this logit, or each head's, for every row."""
         self.bias.assign(np.resize(logits, self.layout.heads).astype("f4"))
 
+    def vector_places(self, with_weights: bool = False) -> list[Place]:
+        """Of each field's v, or of its w and v."""
+        numbers = range(not with_weights, 1 + self.embedding.embedding_dim)
+        return [(field, number) for field in self.layout.fields for number in numbers]
+
     def add_further_heads(self) -> None:
         if self.layout.heads > 1:
             shape = len(self.layout.fields), self.embedding.embedding_dim, len(self.layout.dense)
@@ -147,12 +155,12 @@ class DeepModel(CTRModel):
         seed = derived_seed(self.seed, 1)
         network = hidden_units, activation, dropout, batch_norm, seed, bfloat16, self.layout.heads
         self.mlp = MLP(*network, dtype=self.dtype_policy, **dense)
-        self.mlp.build((None, self.network_width()))
+        self.mlp.build((None, len(self.network_inputs())))
         self.build()
 
-    def network_width(self) -> int:
-        """How many numbers the network reads."""
-        return len(self.layout.fields) * self.embedding.embedding_dim + len(self.layout.dense)
+    def network_inputs(self) -> list[Place]:
+        """The numbers that the network reads, in order."""
+        return [*self.vector_places(), *self.layout.dense]
 
     def side_by_side(self, inputs: Inputs, *parts: tf.Tensor) -> tf.Tensor:
         """The parts, each flattened, then the dense features: (batch, n)."""

@@ -16,7 +16,7 @@ class DCNv2(DeepModel):
     def build(self, input_shape: object = None) -> None:
         settings = config_of(self.mlp, DenseStack) | {"seed": derived_seed(self.seed, 2)}
         self.cross = CrossNetwork(depth=2, dtype="float32", **settings)
-        self.cross.build((None, self.network_width()))
+        self.cross.build((None, len(self.network_inputs())))
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         _, vectors = self.embedding(inputs, training=training)

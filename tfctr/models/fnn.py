@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tfctr.layers import FMInteraction
 from tfctr.layers.reads import Inputs
 from tfctr.layout import Layout
-from tfctr.models.base import DeepModel
+from tfctr.models.base import DeepModel, Place
 from tfctr.models.fm import FM
 
 
@@ -48,8 +48,8 @@ class FNN(DeepModel):
             fnn.dense_weights.assign(fm.dense_weights)
         return fnn
 
-    def network_width(self) -> int:
-        return 1 + len(self.layout.fields) + super().network_width()
+    def network_inputs(self) -> list[Place]:
+        return [0, *self.vector_places(with_weights=True), *self.layout.dense]
 
     def start_at(self, logits: ArrayLike) -> None:
         logits = np.resize(logits, self.layout.heads).astype("f4")

@@ -1,21 +1,22 @@
 """The inner-product network (Qu et al. 2016, arXiv 1611.00144)."""
 
-import math
+import itertools
 
 import keras
 import tensorflow as tf
 
 from tfctr.layers import InnerProducts
 from tfctr.layers.reads import Inputs
-from tfctr.models.base import DeepModel
+from tfctr.models.base import DeepModel, Place
 
 
 @keras.saving.register_keras_serializable("tfctr")
 class PNN(DeepModel):
     """logit = w0 + MLP(v_1 … v_m, ⟨v_i, v_j⟩ for each i < j)"""
 
-    def network_width(self) -> int:
-        return super().network_width() + math.comb(len(self.layout.fields), 2)
+    def network_inputs(self) -> list[Place]:
+        pairs = map(frozenset, itertools.combinations(self.layout.fields, 2))
+        return [*self.vector_places(), *pairs, *self.layout.dense]
 
     def build(self, input_shape: object = None) -> None:
         self.products = InnerProducts(dtype="float32")

@@ -50,6 +50,7 @@ class Ruling:
         candidate, published: Each model's metrics on those rows.
         labels: The same two for each label after the first.
         accepted: What would have been objections, had it not lasted.
+        gain: The candidate's `Labels.gain` over the published model.
     """
 
     objections: list[str]
@@ -58,6 +59,7 @@ class Ruling:
     published: dict[str, Any] | None = None
     accepted: list[str] = dataclasses.field(default_factory=list)
     labels: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    gain: tuple[float, float] | None = None
 
 
 def judge_first(candidate: TrainedModel) -> list[str]:
@@ -78,9 +80,10 @@ def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: H
     """Also notes in the candidate's lineage what was found in its day, and the sources at fault."""
     lineage = candidate.record.lineage
     lineage.at_fault = []
-    if changes := input_changes(published.features.columns, candidate.features.columns):
-        objection = f"it changes the inputs, which would break live clients: {'; '.join(changes)}"
-        return Ruling([objection], "The models were not compared, as their inputs differ.")
+    changes = input_changes(published.features.columns, candidate.features.columns)
+    breaking = [f"it changes the inputs, which would break live clients: {'; '.join(changes)}"]
+    if changes and not _can_score(published, candidate):
+        return Ruling(breaking, "The models were not compared, as their inputs differ.")
     before, after = ([head.name for head in own.features.heads] for own in (published, candidate))
     if before != after:
         objection = (
@@ -96,7 +99,8 @@ def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: H
     evidence, is_warm = candidate.evidence, lineage.continues(published.record.lineage)
     if evidence and len(rows := _new_rows(candidate, evidence, published)):
         more = [Finding(ENDS_LOW)] * (ENDS_LOW in lineage.day.findings)
-        more += _sudden_rise(candidate, published) if is_warm and is_validated else []
+        may_leak = is_warm and is_validated and not changes
+        more += _sudden_rise(candidate, published) if may_leak else []
         reviews = review_labels(rows, lineage.sources, published, history, more)
         lineage.day = reviews[CLICK].day
         ruling.accepted = [
@@ -108,10 +112,21 @@ def judge_candidate(candidate: TrainedModel, published: TrainedModel, history: H
         odd_day = objections_in(reviews) or (
             [] if is_warm else _other_level(candidate, evidence, published, reviews[CLICK])
         )
-        if odd_day or (ruling.objections and is_warm):
+        if not changes and (odd_day or (ruling.objections and is_warm)):
             lineage.at_fault = _sources_at_fault(rows, evidence.sources, published, history)
         ruling.objections[:0] = odd_day
+    ruling.objections[:0] = breaking if changes else []
     return ruling
+
+
+def _can_score(published: TrainedModel, candidate: TrainedModel) -> bool:
+    """Whether the candidate's rows hold all of the published model's inputs, in their old forms."""
+    own = {column.name: column for column in candidate.features.columns}
+    before = published.features.columns
+    is_held = all(column.name in candidate.record.held_out.values for column in before)
+    return is_held and not input_changes(
+        before, [own.get(column.name, column) for column in before]
+    )
 
 
 def input_changes(before: Sequence[schema.Column], after: Sequence[schema.Column]) -> list[str]:
@@ -247,7 +262,9 @@ def _compared(candidate: TrainedModel, published: TrainedModel) -> Ruling:
         objections += [about(head, text) for text in found]
         summaries[head.name] = {"candidate": own.summary(new), "published": own.summary(old)}
     basis = f"Both models were scored on {len(block):,} {kind} rows that neither was trained on."
-    return Ruling(objections, basis, *summaries.pop(CLICK.name).values(), labels=summaries)  # type: ignore[arg-type, misc]
+    ours, theirs = summaries.pop(CLICK.name).values()
+    gain = labels.gain(*(each[:, 0] for each in scores))
+    return Ruling(objections, basis, ours, theirs, labels=summaries, gain=gain)
 
 
 def _are_fair(
@@ -271,6 +288,8 @@ def _are_fair(
 def _as_read_by(model: TrainedModel, block: Block) -> Block:
     """The block under this model's spelling of the columns' names."""
     names = [column.name for column in model.features.columns]
+    if block.values.keys() >= set(names):
+        return block.only(names)
     inputs = dict(zip(schema.input_names(model.features.columns), names, strict=True))
     own = schema.input_names([schema.Column(name, "numeric", "float64") for name in block.values])
     renamed = {name: inputs[served] for name, served in zip(block.values, own, strict=True)}
@@ -311,10 +330,9 @@ def _auc_error(summary: dict[str, Any]) -> float:
 
 
 def _higher_loss(labels: Labels, new: np.ndarray, old: np.ndarray) -> list[str]:
-    ours, theirs = labels.log_loss(new), labels.log_loss(old)
-    rises = labels.row_losses(new) - labels.row_losses(old)
-    noise = np.linalg.norm(labels.weights * (rises - ours + theirs)) / labels.weights.sum()
-    if ours - theirs > max(_STANDARD_ERRORS * noise, _LOSS_ALLOWANCE * theirs):
+    gain, error = labels.gain(new, old)
+    if -gain > max(_STANDARD_ERRORS * error, _LOSS_ALLOWANCE):
+        ours, theirs = labels.log_loss(new), labels.log_loss(old)
         return [f"its log loss is {ours:.4f}, against {theirs:.4f} now"]
     return []
 

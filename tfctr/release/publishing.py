@@ -11,7 +11,7 @@ from tfctr.evaluation.report.page import render_report
 from tfctr.release.folder import ModelFolder
 from tfctr.release.gate import Ruling, judge_candidate, judge_first
 from tfctr.release.saved_model import check_saved_model, write_saved_model
-from tfctr.release.storage import folder_history, load_run, save_run
+from tfctr.release.storage import folder_history, folder_versions, load_run, save_run
 from tfctr.trained import TrainedModel
 
 _CHECKED_ROWS = 256
@@ -36,6 +36,7 @@ def publish(
             record.metrics["gate"] = findings | dataclasses.asdict(ruling)
         with folder.new_run() as (version, place):
             record.metrics["version"] = version
+            record.metrics["versions"] = folder_versions(folder, record.metrics)
             release_freed_memory()
             save_run(trained, place)
             release_freed_memory()

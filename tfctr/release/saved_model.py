@@ -7,15 +7,17 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfctr import schema
 from tfctr.dataset.blocks import Block
 from tfctr.errors import TrainingError
+from tfctr.features import joins
 from tfctr.features.fitted import Features
 from tfctr.features.keys import as_input
 from tfctr.record import Calibrations
-from tfctr.release.signatures import serving_module
+from tfctr.release.signatures import HOST, serving_module
 from tfctr.schema import Column
 from tfctr.trained import exact_products
 
@@ -32,12 +34,23 @@ def write_saved_model(
         tf.saved_model.save(module, str(folder), signatures, options)
     except tf.errors.OpError as error:
         raise TrainingError(f"Can't write the SavedModel in {folder}: {error.message}") from None
+    if features.sides:
+        _pin_side_tables(folder / "saved_model.pb")
     extra = folder / "assets.extra"
     extra.mkdir()
     (extra / "columns.json").write_text(schema.describe_inputs(features.columns), encoding="utf-8")
     with tf.io.TFRecordWriter(str(extra / "tf_serving_warmup_requests")) as records:
         for rows in WARM_UP_ROWS:
             records.write(_warm_up_request(features.columns, rows))
+
+
+def _pin_side_tables(path: Path) -> None:
+    """Keeps them on the host. TensorFlow saves the devices of all variables, or of none."""
+    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    for node in saved.meta_graphs[0].graph_def.node:
+        if node.op == "VarHandleOp" and node.name.startswith(joins.VARIABLE_NAME):
+            node.device = HOST
+    path.write_bytes(saved.SerializeToString())
 
 
 def _warm_up_request(columns: Sequence[Column], rows: int) -> bytes:

@@ -22,7 +22,7 @@ from tfctr.schema import Column
 
 Outputs = dict[str, tf.Tensor]
 
-_HOST = "/device:CPU:0"
+HOST = "/device:CPU:0"
 _LARGEST_CONSTANT = 2**20
 # Every row takes each list's full width, even if the list is empty or was sent only once.
 _MAX_LIST_SLOTS = 2**22
@@ -72,7 +72,7 @@ def serving_module(
     def ctr(given: Sequence[Column], tensors: Sequence[tf.Tensor]) -> Outputs:
         # Strings and lookups have no GPU kernels. With all encoding beside them, a request
         # crosses to a GPU once.
-        with tf.device(_HOST):
+        with tf.device(HOST):
             inputs = encoded(given, tensors)
         with keras.StatelessScope(constants):
             logits = logits_of(inputs)
@@ -100,7 +100,7 @@ def serving_module(
 
     @tf.function(input_signature=serialized, autograph=False)
     def parsed(examples: tf.Tensor) -> Outputs:
-        with tf.device(_HOST):
+        with tf.device(HOST):
             tensors = parse_examples(examples, columns)
         return score(tensors)
 

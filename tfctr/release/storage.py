@@ -1,5 +1,6 @@
 """A run on disk. Only the model itself needs TensorFlow."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 
 from tfctr import migrations
 from tfctr.allocator import release_freed_memory
+from tfctr.columns.times import as_text
 from tfctr.config import read_settings
 from tfctr.dataset.clicklog import Inputs
 from tfctr.dataset.history import History
@@ -21,6 +23,7 @@ from tfctr.release.folder import ModelFolder, reading
 if TYPE_CHECKING:
     from tfctr.trained import TrainedModel
 
+_REPORTED_RUNS = 30
 _PARTS: dict[str, Any] = {
     "inputs": Inputs,
     "calibrations": Calibrations,
@@ -82,6 +85,32 @@ def load_run(
                 "after importing them under @keras.saving.register_keras_serializable."
             ) from error
         return TrainedModel(record, Features.load(folder / "state", record.sides), model)
+
+
+def folder_versions(folder: ModelFolder, newest: dict[str, Any]) -> list[dict[str, Any]]:
+    """For the report: what became of the latest runs, and of the one with these metrics."""
+    runs = []
+    for number in folder.runs()[-_REPORTED_RUNS:]:
+        with contextlib.suppress(InputError), reading(path := folder.run_path(number)):
+            runs.append(migrations.read_results(path / "metrics.json") | {"version": number})
+    published, versions = folder.published(), []
+    for results in *runs, newest:
+        number, valid, gate = results["version"], results["valid"], results.get("gate", {})
+        objections = "; ".join(gate.get("objections", ()))
+        passes = results is newest and (gate.get("forced") or not objections)
+        state = "published" if passes or number in published else "refused"
+        versions.append(
+            {
+                "version": number,
+                "state": "withdrawn" if folder.was_withdrawn(number) else state,
+                "rows until": results.get("until") and as_text(results["until"]),
+                "click_rate": results.get("click_rate", valid["clicks"] / max(valid["rows"], 1)),
+                "auc": valid["auc"],
+                "log_loss": valid["log_loss"],
+                "objections": objections,
+            }
+        )
+    return versions
 
 
 def folder_history(folder: ModelFolder, served: Record) -> History:

@@ -55,7 +55,9 @@ class Cluster(Team):
     def _all_words(self, words: tf.Tensor) -> tf.Tensor:
         """Each worker's, one after another. Only its first device sends any."""
         shares = self.strategy.experimental_distribute_values_from_function(
-            lambda context: words[:0] if context.replica_id_in_sync_group % self.local_replicas else words
+            lambda context: (
+                words[:0] if context.replica_id_in_sync_group % self.local_replicas else words
+            )
         )
         return self.strategy.gather(shares, axis=0)
 

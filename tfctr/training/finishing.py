@@ -43,7 +43,9 @@ def finish(
     }
     # Were sampled-out non-clicks left for the gate, its rows would hold too few clicks.
     thinned = [hashes_of(block, log.columns) for block in log.thinned()]
-    seen = census.seen.including(log.team.joined(np.concatenate([np.zeros(0, np.uint64), *thinned])))
+    seen = census.seen.including(
+        log.team.joined(np.concatenate([np.zeros(0, np.uint64), *thinned]))
+    )
     heads, consumed = features.heads, sources
     reviews: dict[Head, Review] = {}
     if earlier:
@@ -113,5 +115,5 @@ def _evidence(log: ClickLog, scores: np.ndarray) -> Evidence:
     if log.test:
         everything, random = np.ones_like(log.test.clicked), np.random.default_rng(0)
         chosen = split.at_most(everything, log.config.validation_rows, random)
-        test, digests = log.test.gather(log.columns, chosen), log.test.digests
+        test, digests = log.test.gather([*log.columns, *log.dropped], chosen), log.test.digests
     return Evidence(log.overview, list(log.sources.values()), test, digests, scores, log.is_small)

@@ -21,6 +21,7 @@ from tfctr.models.blend import members_of
 from tfctr.optimizers import unwrapped
 from tfctr.training.models import compile_model
 from tfctr.training.own_model import float32_policy, is_built_in
+from tfctr.training.reshaping import carry_over
 
 _LAYOUT_KEYS = {field.name for field in dataclasses.fields(Layout)}
 _MOST_ATTEMPTS = 32
@@ -37,19 +38,30 @@ def copy_model(
     """The model for this layout, in the current strategy, with its rate schedule restarted.
 
     Args:
-        earlier: The layout that the model was built for, if its table was smaller.
+        earlier: The layout that the model was built for, if that differs.
     """
     earlier = earlier or layout
     with _rebuilding():
         description = keras.saving.serialize_keras_object(model) | {"compile_config": None}
+    if (earlier.fields, earlier.dense) != (layout.fields, layout.dense):
+        with float32_policy():
+            twin = keras.saving.deserialize_keras_object(_resized(description, layout))
+        _compile(twin, config)
+        carry_over(model, twin)
+        return twin
+    with _rebuilding():
         is_plain = is_built_in(model) or earlier.table_rows == layout.table_rows
         twin = _rebuilt(description, model, layout) if is_plain else None
     twin = twin or _grown(description, model, earlier, layout)
-    compile_model(twin, config)
-    twin.optimizer.build(twin.trainable_variables)
+    _compile(twin, config)
     _fill(unwrapped(twin.optimizer).variables, unwrapped(model.optimizer).variables)
     twin.optimizer.learning_rate = config.learning_rate
     return twin
+
+
+def _compile(model: keras.Model, config: Config) -> None:
+    compile_model(model, config)
+    model.optimizer.build(model.trainable_variables)
 
 
 def hand_over_rows(model: keras.Model, allocator: RowAllocator, layout: Layout) -> None:
@@ -180,8 +192,5 @@ def _resized(description: Any, layout: Layout) -> Any:
     if not isinstance(description, dict):
         return description
     if description.keys() == _LAYOUT_KEYS:
-        return description | {
-            "table_rows": layout.table_rows,
-            "scaled_widths": layout.scaled_widths,
-        }
+        return dataclasses.asdict(layout)
     return {key: _resized(value, layout) for key, value in description.items()}

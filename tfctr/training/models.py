@@ -9,6 +9,7 @@ import numpy as np
 
 from tfctr.config import Config
 from tfctr.dataset.rows import Rows
+from tfctr.dataset.rowstore import RowStore
 from tfctr.errors import InputError
 from tfctr.layers.bayesian import BayesianEmbedding
 from tfctr.layers.settings import derived_seed
@@ -22,7 +23,7 @@ from tfctr.recipe import Recipe
 from tfctr.team import ALONE, Team
 from tfctr.training.own_model import all_layers, is_built_in, leave_mixed_precision, require_logits
 from tfctr.training.preparation import EncodedLog
-from tfctr.training.rbm import pretrain_hidden_layers
+from tfctr.training.pretraining import PRETRAINED_ROWS, pretrain
 from tfctr.training.trainer import Phase, Trainer
 
 ModelMaker = Callable[[Layout], keras.Model]
@@ -68,6 +69,8 @@ def train_phases(
                 require_logits(model := make_model(layout), rows.valid.inputs, len(heads))
             else:
                 model = blended([_new_model(recipe.model, layout, own) for own in settings])
+        if recipe.pretrain in ("rbm", "dae"):
+            _pretrain(model, store, recipe, trainer)
         count_rows(model, store, store.team)
         phase = train(recipe.model, model, recipe, biases)
         if not is_built_in(model):
@@ -92,15 +95,21 @@ def train_phases(
                 for fm, own in zip(members_of(fms), settings, strict=True)
             ]
         )
-    for fnn in () if keeps_fm else members_of(fnns):
-        errors = pretrain_hidden_layers(fnn, store, fnn.seed)
-        listed = ", ".join(f"{error:.3f}" for error in errors)
-        trainer.progress.say(f"rbm: reconstruction error of each layer: {listed}")
-        for weight in fnn.mlp.weights:
-            weight.assign(trainer.cluster.as_on_chief(weight.numpy()))
+    if not keeps_fm:
+        _pretrain(fnns, store, recipe, trainer)
     # With further labels, the FM's cost is no measure for the FNN's.
     start = first.best if keeps_fm and len(heads) == 1 else None
     return [first, train("fnn", fnns, recipe, biases, start=start)]
+
+
+def _pretrain(model: keras.Model, store: RowStore, recipe: Recipe, trainer: Trainer) -> None:
+    kind = recipe.pretrain.removeprefix("fm+")
+    for member in members_of(model):
+        errors = pretrain(member, store.sample(0, PRETRAINED_ROWS), kind == "rbm", member.seed)
+        listed = ", ".join(f"{error:.3f}" for error in errors)
+        trainer.progress.say(f"{kind}: reconstruction error of each layer: {listed}")
+        for weight in member.weights:
+            weight.assign(trainer.cluster.as_on_chief(weight.numpy()))
 
 
 def count_rows(model: keras.Model, blocks: Iterable[Rows], team: Team = ALONE) -> None:

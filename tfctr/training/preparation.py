@@ -68,11 +68,15 @@ class Preparation:
         if seen and log.timeline:
             self._train_on_unseen(seen)
         log, latest = self.log, [self.log.valid] * log.learns_latest
-        known = known or fitting.draft_features(log, recipe)
+        self._added = fitting.added_fields(log, recipe, known) if known else []
+        known = (
+            known.without({*log.inputs.left_out}) if known else fitting.draft_features(log, recipe)
+        )
         self._known = dataclasses.replace(known, columns=log.columns, sides=log.sides)
         blocks = itertools.chain(self._blocks("counting ids"), log.team.once(latest))
         rows = log.train_rows + sum(map(len, latest))
-        self.census = take_census(blocks, rows, self._known, log.config, log.team)
+        counted = dataclasses.replace(self._known, fields=[*known.fields, *self._added])
+        self.census = take_census(blocks, rows, counted, log.config, log.team)
         if not (latest or log.is_small):
             self.seen = self.census.seen.after(seen) if seen else self.census.seen
         if self.seen and not log.is_small:
@@ -86,7 +90,9 @@ class Preparation:
     def following(self, days: int) -> tuple[EncodedLog, RowAllocator]:
         """The rows under the features so many days on, and which table rows changed hands."""
         allocator = self._known.allocator()
-        features = fitting.follow_columns(self._known, days, self.census, allocator, self._recipe)
+        features = fitting.follow_columns(
+            self._known, days, self.census, allocator, self._recipe, self._added
+        )
         return self._with_pairs(self._encoded(features, allocator), allocator), allocator
 
     def as_given(self) -> EncodedLog:
@@ -118,14 +124,18 @@ class Preparation:
         is_first: bool,
     ) -> EncodedLog:
         log, recipe = self.log, self._recipe
-        newcomers = Newcomers(features, allocator, timeline, is_first)
+        newcomers = Newcomers(
+            features, allocator, timeline, is_first, {f.name for f in self._added}
+        )
         held_out = newcomers.note(latest[0]) if latest else None
         replay = Replay(features, map(newcomers.note, rows), held_out, timeline, recipe, log.team)
         newcomers.share_notes(log.team)
         blocks = replay.blocks()
         if log.is_small:
             train = self._stored(map(newcomers.for_training, blocks))
-            return EncodedLog(features, train, features.encode(log.valid), None, newcomers.settle(log.team))
+            return EncodedLog(
+                features, train, features.encode(log.valid), None, newcomers.settle(log.team)
+            )
         may_mute = {*features.statistic_names} - {name for pair in recipe.cross for name in pair}
         muted = is_first and newcomers.mute_short_lived(features.encode(log.sample), may_mute)
         if muted and log.sample.labels.take(_later(log.sample.labels, timeline)).has_enough_clicks:

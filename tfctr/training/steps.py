@@ -1,13 +1,15 @@
 """Gradient steps, many for each call into TensorFlow, on one device or many."""
 
+import contextlib
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import ops
 
 from tfctr.dataset.labels import Labels
 from tfctr.dataset.rows import Rows
@@ -108,9 +110,10 @@ class Stepper:
         if self._is_eager:
             return float(self._steps(batches))
         each = tf.nest.map_structure
-        run = self._run.get_concrete_function(
-            each(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batches)
-        )
+        with _forgetting_custom_gradients():
+            run = self._run.get_concrete_function(
+                each(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batches)
+            )
         if self._cluster.replicas == 1:
             return float(run(batches))
         # Collectives in a graph's loop share their keys, and then mix up the steps' gradients.
@@ -154,6 +157,17 @@ class Stepper:
             used = [pair for pair in zip(own, variables, strict=True) if pair[0] is not None]
             optimizer.apply_gradients(used)
         return loss / len(members)
+
+
+@contextlib.contextmanager
+def _forgetting_custom_gradients() -> Iterator[None]:
+    """TensorFlow registers each one that is traced for good, and with it the whole graph."""
+    registry = ops._gradient_registry._registry
+    known = set(registry)
+    yield
+    for name in registry.keys() - known:
+        if name.startswith("CustomGradient"):
+            del registry[name]
 
 
 def _gradients(tape: tf.GradientTape, loss: tf.Tensor, variables: Any) -> Any:

@@ -1,16 +1,14 @@
 """Trains a model until validation stops improving, and leaves it with its best weights."""
 
-import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tfctr.allocator import release_freed_memory
 from tfctr.config import Config

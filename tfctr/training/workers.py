@@ -2,6 +2,7 @@
 
 import json
 import os
+from typing import Any
 
 from tfctr.errors import InputError
 
@@ -11,7 +12,7 @@ def cluster_config() -> tuple[dict[str, list[str]], str, int]:
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
         jobs = {role: list(own) for role, own in config.get("cluster", {}).items() if own}
-        task = config["task"] if jobs else {"type": "worker", "index": 0}
+        task: dict[str, Any] = config["task"] if jobs else {"type": "worker", "index": 0}
         role, index = task["type"], int(task["index"])
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise InputError(f"TF_CONFIG is not a cluster and a task in JSON: {error!r}") from None

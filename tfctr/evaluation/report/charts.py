@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from tfctr.evaluation.report.tables import Results
 
-_BLUE, _GREY = "#1f63b5", "#8a8f98"
+_BLUE, _GREY, _RED = "#1f63b5", "#8a8f98", "#b42318"
 _BARS = 12
 _LABEL_LENGTH = 26
 _STYLE = {
@@ -35,6 +35,10 @@ def draw_charts(results: Results) -> list[tuple[str, bytes]]:
 
 
 def _charts(results: Results) -> Iterator[tuple[str, Callable[[Axes], None]]]:
+    if versions := results.get("versions"):
+        yield "Validation AUC by run", partial(_by_run, versions, "auc", "AUC")
+        yield "Click rate by run", partial(_by_run, versions, "click_rate", "click rate")
+        return
     for phase in results.get("phases", ()):
         history = [entry for entry in results["history"] if entry["phase"] == phase["phase"]]
         yield f"Learning curve: {phase['phase']}", partial(_learning, history, phase["epoch"])
@@ -45,7 +49,10 @@ def _charts(results: Results) -> Iterator[tuple[str, Callable[[Axes], None]]]:
         yield "Calibration", partial(_calibration, tenths)
         yield "Lift", partial(_lift, tenths)
     if importance := results["importance"]:
-        yield "Field importance", partial(_bars, importance, "rise in log loss when shuffled")
+        yield (
+            "Importance of each column",
+            partial(_bars, importance, "rise in log loss when shuffled"),
+        )
     if pairs := {
         " × ".join(pair["fields"]): pair["strength"] for pair in results.get("field_pairs", ())
     }:
@@ -69,6 +76,22 @@ def _learning(history: list[Results], best_epoch: float, axes: Axes) -> None:
         axes.plot(epochs, [entry[key] for entry in history], ".-", color=color, label=label)
     axes.axvline(best_epoch, color=_BLUE, linestyle=":", label="weights kept")
     axes.set(xlabel="epoch", ylabel="log loss")
+    axes.legend()
+
+
+def _by_run(versions: list[Results], key: str, meaning: str, axes: Axes) -> None:
+    for is_refused, style, color in (False, "o-", _BLUE), (True, "x", _RED):
+        own = [run for run in versions if (run["state"] == "refused") == is_refused]
+        label = "refused" if is_refused else "published"
+        if own:
+            axes.plot(
+                *np.array([(r["version"], r[key]) for r in own], float).T,
+                style,
+                color=color,
+                label=label,
+            )
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel="run", ylabel=meaning)
     axes.legend()
 
 

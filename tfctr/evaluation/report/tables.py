@@ -15,6 +15,7 @@ _SHOWN = {
     "grouped_auc": ("grouped AUC", ".4f"),
     "log_loss": ("log loss", ".4f"),
     "normalized_entropy": ("norm. entropy", ".4f"),
+    "click_rate": ("click rate", ".2%"),
     "observed": ("observed", ".4f"),
     "predicted": ("predicted", ".4f"),
     "predicted_over_observed": ("pred/obs", ".3f"),
@@ -73,6 +74,11 @@ def members_table(results: Results) -> pd.DataFrame:
     ]
     measured = ["val_auc", "val_loss"] * ("val_auc" in results["members"][0])
     return _table("member", rows, "shrinkage", "share", *measured)
+
+
+def versions_table(results: Results) -> pd.DataFrame:
+    rows = [(str(own["version"]), own) for own in reversed(results["versions"])]
+    return _table("run", rows, "state", "rows until", "click_rate", "auc", "log_loss", "objections")
 
 
 def columns_table(results: Results) -> pd.DataFrame:
