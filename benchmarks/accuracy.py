@@ -35,6 +35,7 @@ TABLES = (*NUMBERS, "videos")
 HEADINGS = ("Table", "Run", "AUC", "Range", "Log loss", "Predicted / observed", "Seconds")
 PLAIN = {"search": False}
 PUBLISHED = {name: PLAIN | {"model": name} for name in ("lr", "fm")}
+SNNS = {f"SNN, {s}": PLAIN | {"model": "snn", "pretrain": s} for s in ("rbm", "dae", "none")}
 PUBLISHED["deepfm-bars"] = {"config": "deepfm-bars"}
 RIVALS = {"--no-search": PLAIN, "Default FNN": {"model": "fnn"}}
 STARTS = {f"FNN from {s}": PLAIN | {"model": "fnn", "pretrain": s} for s in ("fm", "none")}
@@ -42,7 +43,17 @@ STARTS["FM"] = PUBLISHED["fm"]
 
 
 def main() -> None:
-    parts = "default", "catboost", "further", "rivals", "starts", "published", "large", "serving"
+    parts = (
+        "default",
+        "catboost",
+        "further",
+        "rivals",
+        "starts",
+        "snn",
+        "published",
+        "large",
+        "serving",
+    )
     arguments = parse_arguments(__doc__, parts)
     data, work, parts = arguments.data, arguments.work, arguments.parts
     files = functools.partial(table_files, data)
@@ -58,6 +69,9 @@ def main() -> None:
     if "starts" in parts:
         rows = ([t, *mean_aucs(t, files(t), STARTS)] for t in TABLES)
         print_table("With --no-search", ("Table", *STARTS), rows)
+    if "snn" in parts:
+        rows = ([t, *mean_aucs(t, files(t), SNNS)] for t in ("criteo", "movielens"))
+        print_table("With --no-search", ("Table", *SNNS), rows)
     if "published" in parts:
         rows = [["frappe", *mean_aucs("frappe", files("frappe"), PUBLISHED)]]
         print_table("Published recipes", ("Table", *PUBLISHED), rows)

@@ -82,6 +82,8 @@ class Job:
         encoder: FeatureEncoder,
     ) -> Job:
         sources, config = _located(sources, encoder.config.updated(**{**settings, "search": False}))
+        # An encoder is used as it is, so no input comes or goes.
+        config = config.updated(add=(), ignore=encoder.config.ignore)
         log = read_next_log(sources, config, progress, encoder.inputs, sides=encoder.features.sides)
         return cls(log, progress, None, encoder)
 

@@ -90,7 +90,8 @@ def _rates_1(document: Document, folder: Path) -> Document:
         sources = [part["sources"][0] for part in parts]
         field |= {"parts": parts, "sources": sources, "statistic": name, "vocabulary": ""}
         stamps = (own["last_seen"] - document["generation"]) * 86_400.0
-        # Counts never faded, so they are raised by as much as they will.
+        # Format 1's counts never faded. They are raised now by the factor that fading will take
+        # from them.
         counts = np.stack([own["counts"], stored[f"{at}.clicks"]], axis=1)[:, None]
         counts = counts * np.exp2(-stamps / 604_800)[:, None, None] * np.array([[0], [1]])
         keys = (own["keys"] >> 32) * 0x2545F4914F6CDD1D

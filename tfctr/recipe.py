@@ -89,7 +89,7 @@ def recipe_for(
             settings |= _full(config, rows, fields, settings["l2"])
     if config.impressions:
         settings["min_count"] = math.ceil(settings["min_count"] / row_size)
-    # The loss is a mean over impressions, against which a prior weighs the less the more there are.
+    # The loss is a mean over impressions, so penalties shrink with the impressions in a row.
     for own in settings, *settings.get("members", ()):
         own |= {k: _rounded(own[k] / row_size) for k in ("l2", "fm_l2", "shrinkage") if own.get(k)}
     given["pretrain"] = _pretraining(config)

@@ -14,7 +14,8 @@ from sklearn.linear_model import LogisticRegression
 import tfctr
 from tests.helpers import quick_fit, simple_log
 from tfctr.config import Config
-from tfctr.dataset.clicklog import Sources, read_new_log
+from tfctr.dataset.clicklog import Sources
+from tfctr.dataset.reading import read_new_log
 from tfctr.metrics import auc, sigmoid
 from tfctr.progress import Progress
 

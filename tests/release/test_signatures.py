@@ -196,7 +196,10 @@ def placed_nodes(export, copy):
     config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
         tf.compat.v1.saved_model.load(session, ["serve"], str(copy))
-        options, metadata = config_pb2.RunOptions(output_partition_graphs=True), config_pb2.RunMetadata()
+        options, metadata = (
+            config_pb2.RunOptions(output_partition_graphs=True),
+            config_pb2.RunMetadata(),
+        )
         session.run(output, feeds, options, metadata)
     return {node.name: node for graph in metadata.partition_graphs for node in graph.node}
 
@@ -209,6 +212,7 @@ def has_gpu_kernel(node):
         and all(
             node.attr[constraint.name].type in constraint.allowed_values.list.type
             for constraint in kernel.constraint
+            if constraint.allowed_values.list.type
         )
         for kernel in kernels.get_registered_kernels_for_op(op).kernel
     )
@@ -244,4 +248,4 @@ def test_a_request_crosses_to_a_gpu_once(kind, export, tmp_path):
         if source.op not in passive and is_on_gpu(source) != is_on_gpu(node)
     }
     assert {is_on_gpu(node) for node in nodes.values() if "MatMul" in node.op} == {True}
-    assert [to_gpu for _, to_gpu in crossings] == [True, True], print(*[(c[0][-60:],c[1],nodes[c[0]].op,nodes[c[0]].device[-2:],nodes[c[0]].attr['Tparams'].type) for c in crossings if 'fm_' not in c[0] or 'GatherNd' in c[0]][:12],sep='\n')
+    assert [to_gpu for _, to_gpu in crossings] == [True, True], crossings

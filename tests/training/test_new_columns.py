@@ -25,8 +25,8 @@ def test_added_columns_change_no_score_until_they_have_trained(model):
     added = ["seen", "query", "mood", "a", "b_id"]
     settings = {"search": True, "rates": []} if model == "blend" else {"model": model}
     settings |= {"numeric_encoding": "smooth", "embedding_dim": 4, "pretrain": "none"}
-    # FTRL's penalty moves the weights at any rate.
-    settings |= {"l2": 0} if model == "lr" else {}
+    # At any rate, FTRL works its weights out anew from its sums and its penalty.
+    settings |= {"l2": 0, "averaging": 0, "validations_per_epoch": 1} if model == "lr" else {}
     first = quick_fit(day(0), label=["label", "bought"], ignore=added, epochs=1, **settings)
     second = tfctr.fit(day(1), warm_start=first, add=added, **FROZEN)
     assert [column.name for column in second.columns] == ["ad_id", "x", *added]

@@ -13,7 +13,8 @@ from benchmarks.bad_days import World
 from tests.helpers import QUICK, quick_fit, served
 from tfctr.config import Config
 from tfctr.dataset.aligned import joined
-from tfctr.dataset.clicklog import Sources, read_new_log
+from tfctr.dataset.clicklog import Sources
+from tfctr.dataset.reading import read_new_log
 from tfctr.evaluation.review import followed_level
 from tfctr.features.clicks import HALF_LIVES, FadingCounts, Sums
 from tfctr.metrics import sigmoid

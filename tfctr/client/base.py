@@ -35,7 +35,7 @@ from tfctr.schema import (
 
 RECHECK_SECONDS = 1.0
 FIRST_BACKOFF_SECONDS = 0.1
-# Of the vectors in one request.
+# The most numbers that the vectors of one request may hold together.
 _MOST_NUMBERS = 2**20
 
 
@@ -93,7 +93,8 @@ class Client:
         self._recheck_at = -math.inf
         files = Tls() if tls is True else tls or None
         self._connect = functools.partial(self.connection_type, address, files, dict(headers or {}))
-        # By process. A child keeps its parent's entry, as freeing that could disturb the parent.
+        # Connections by process id. A forked child leaves its parent's alone, as closing that could
+        # disturb the parent.
         self._connections = {os.getpid(): self._connect()}
 
     def __enter__(self) -> Self:

@@ -42,7 +42,7 @@ def feed_blocks(rows: Any, inputs: Mapping[str, Column]) -> Iterator[dict[str, l
         if rows:
             yield from _block_of_columns(_columns_of_records(rows, inputs), inputs)
     elif isinstance(rows, str | os.PathLike | list | tuple):
-        # The reader would open these as files.
+        # The log reader would take text or a path for the name of a file.
         raise InputError("rows must be a table, a dict or a list of dicts")
     elif _is_small_frame(rows, inputs):
         yield from _block_of_columns(_columns_of_frame(rows), inputs)

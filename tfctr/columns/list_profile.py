@@ -89,7 +89,7 @@ class ListProfile:
         ids = lists.split_tokens(lists.respelled(cells, column), separator)
         valued = kind == "multi" and lists.have_values(ids)
         if valued or kind == "weighted":
-            ids = pc.replace_substring_regex(ids, ":[^:]*$", "")
+            ids = lists.without_values(ids)
         marks += " " * bool(marks and matches(ids, r"^[A-Za-z_]*\d+$").all())
         return dataclasses.replace(
             column, whole=lists.mostly_whole(ids), valued=valued, marks=marks

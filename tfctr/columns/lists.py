@@ -59,13 +59,11 @@ def shortened(cells: pa.StringArray, separator: str, count: int) -> pa.StringArr
     is_long = to_mask(pc.greater(pc.count_substring(cells, separator), count))
     if not is_long.any():
         return cells
-    pattern, _ = blank_tokens(separator)
-    long = cells.filter(is_long)
-    if len(separator) > 1:
-        long, pattern = pc.replace_substring(long, separator, LIST_MARK), blank_tokens(LIST_MARK)[0]
     mark = separator if len(separator) == 1 else LIST_MARK
-    long = pc.replace_substring_regex(long, pattern, blank_tokens(mark)[1])
-    # Each end has room for a blank token, and for one that shows that the list was longer.
+    long = pc.replace_substring(cells.filter(is_long), separator, mark)
+    long = pc.replace_substring_regex(long, *blank_tokens(mark))
+    # Each end keeps three more tokens, so that a blank one, and the fact that the list was longer,
+    # survive.
     kept = count // 2 + 3
     head = pc.split_pattern(long, mark, max_splits=kept)
     tail = pc.split_pattern(long, mark, max_splits=kept, reverse=True)
@@ -112,13 +110,17 @@ def find_padding(cells: pa.StringArray, separator: str) -> str:
     )
 
 
+def without_values(tokens: pa.StringArray) -> pa.StringArray:
+    """The ids of `id:value` tokens."""
+    return pc.replace_substring_regex(tokens, ":[^:]*$", "")
+
+
 def have_values(tokens: pa.StringArray) -> bool:
     """Whether these are `id:value`, and not ids like `city:204` that hold a colon."""
     if not len(tokens) or not matches(tokens, f"^.+:{DECIMAL}$").all():
         return False
-    ids, values = (
-        pc.unique(pc.replace_substring_regex(tokens, p, "")) for p in (":[^:]*$", "^.*:")
-    )
+    ids = pc.unique(without_values(tokens))
+    values = pc.unique(pc.replace_substring_regex(tokens, "^.*:", ""))
     return bool(matches(values, r"\.").any() or len(ids) > 2 * len(values))
 
 
@@ -142,7 +144,7 @@ def _are_lists(cells: pa.StringArray, separator: str) -> bool:
     if separator == " ":
         return False
     if have_values(tokens):
-        tokens = pc.replace_substring_regex(tokens, ":[^:]*$", "")
+        tokens = without_values(tokens)
     # A list's items turn up at any position, while "Paris, France" keeps each in its place.
     codes = tokens.dictionary_encode().indices.to_numpy()
     first = np.zeros(len(codes), bool)

@@ -249,7 +249,7 @@ class Profile:
     def _extend_sample(self, cells: pa.Array) -> None:
         """Keeps distinct cells from the whole log, as its first rows may be unlike the rest."""
         self._batches += 1
-        # Past the first batches, only ever rarer ones are drawn on, as merging takes time.
+        # Merging takes time, so the further into the log, the fewer batches are sampled.
         if self._batches % (self._batches // 8 + 1) and len(self._sample) > 1:
             return
         random = np.random.default_rng(self._batches)

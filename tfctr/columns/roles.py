@@ -12,7 +12,7 @@ _SIGNIFICANT = 4.0
 _LARGE_SHARE = 0.02
 _GIVEAWAY_AUC = 0.995
 # Real logs are untidy: a few purchases have lost their click.
-_STRAY_SHARE = 0.02
+STRAY_SHARE = 0.02
 _TELLING_SHARE = 0.01
 _NO_LUCK = np.log(1e-7)
 
@@ -26,7 +26,8 @@ def holds_ids(name: str, numbers: np.ndarray, labels: np.ndarray) -> bool:
         numbers[present], return_inverse=True, return_counts=True
     )
     if len(counts) <= _FEW_VALUES:
-        # Either way each value gets a row. What differs is where an unseen value goes.
+        # So few values each get a row, as ids or as buckets. Only a count has a sensible place for
+        # an unseen, larger one.
         return not (_tails_off(counts) and values[0] <= 1)
     if counts.mean() < 3 and counts.max() < 0.002 * counts.sum():
         return False
@@ -137,14 +138,15 @@ def gives_label_away(
         return False
     terms = labels, weights * labels, weights * (1 - labels)
     by_value = np.stack([np.bincount(codes, term) for term in terms])
-    # Without a click such a column rests at a value or two, such as 0 and missing.
+    # A column that is recorded after the click has only a value or two without one, such as 0 and
+    # missing.
     resting = np.cumsum(by_value[:, np.argsort(-by_value[2])[:3]], axis=1)
     suspects = [by_value.sum(axis=1, keepdims=True) - resting]
     if np.count_nonzero(by_value.any(axis=0)) <= _FEW_VALUES:
         # A column that varies without a click may have a rare value, such as a page that autoplays.
         suspects.append(by_value[:, by_value[1] >= _TELLING_SHARE * by_value[1].sum()])
     rows, clicks, misses = np.concatenate(suspects, axis=1)
-    is_certain = misses <= _STRAY_SHARE * (1 - np.average(labels, weights=weights)) * clicks
+    is_certain = misses <= STRAY_SHARE * (1 - np.average(labels, weights=weights)) * clicks
     return auc > _GIVEAWAY_AUC or bool(any(is_certain & (rows * np.log(labels.mean()) < _NO_LUCK)))
 
 
@@ -152,7 +154,7 @@ def follows_from_counts(numbers: np.ndarray, rates: np.ndarray) -> bool:
     """Whether a column is the click rate again or, like a cost, is 0 just where the clicks are."""
     numbers, has_clicks = np.nan_to_num(numbers), rates > 0
     rarer = min(has_clicks.sum(), (~has_clicks).sum())
-    if rarer >= _FEW_VALUES and np.sum((numbers != 0) != has_clicks) <= _STRAY_SHARE * rarer:
+    if rarer >= _FEW_VALUES and np.sum((numbers != 0) != has_clicks) <= STRAY_SHARE * rarer:
         return True
     ranks = pd.DataFrame({"own": numbers, "rates": rates})[has_clicks]
     return len(ranks) >= _FEW_VALUES and bool(ranks.corr("spearman").iloc[0, 1] > _GIVEAWAY_AUC)

@@ -133,6 +133,16 @@ def _distinct(array: pa.Array) -> tuple[Values, np.ndarray]:
     return distinct.to_numpy() if is_number else distinct, codes
 
 
+def some_of(values: Values, most: int) -> Values:
+    """At even steps."""
+    return values[:: len(values) // most + 1]
+
+
+def determines(distinct_pairs: int, distinct_firsts: int) -> bool:
+    """Whether nearly every id of one column comes with a single id of another."""
+    return distinct_pairs < 1.05 * distinct_firsts
+
+
 def is_missing(values: Values) -> np.ndarray:
     if isinstance(values, np.ndarray):
         return np.isnan(values)

@@ -2,13 +2,12 @@
 
 import numpy as np
 
+from tfctr.columns.roles import STRAY_SHARE
 from tfctr.config import Config
 from tfctr.dataset.spool import Spool
 from tfctr.errors import InputError
 from tfctr.schema import CLICK, Head
 
-# Real logs are untidy: a few purchases have lost their click.
-_STRAY_SHARE = 0.02
 _BY_CHANCE = 1e-3
 
 
@@ -30,7 +29,5 @@ def find_heads(spool: Spool, config: Config) -> list[Head]:
                 "Give more rows, or name it in --ignore."
             )
         is_no_luck = positives * np.log(clicks / (clicks + others)) < np.log(_BY_CHANCE)
-        heads.append(
-            Head(name, len(heads), bool(is_no_luck and strays <= _STRAY_SHARE * positives))
-        )
+        heads.append(Head(name, len(heads), bool(is_no_luck and strays <= STRAY_SHARE * positives)))
     return heads

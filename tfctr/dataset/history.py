@@ -9,7 +9,7 @@ from tfctr.schema import Head
 
 _LEARNED_DAYS = 7
 _LASTING_RUNS = 3
-# Hourly refreshes reach that many in a morning, so the log's own time must have passed too.
+# Hourly refreshes make three runs in a morning, so the log's own time must have passed too.
 LASTING_SECONDS = 2 * DAY
 
 

@@ -91,7 +91,8 @@ class Labels(Aligned):
         own, is_known = self._further(head)
         if not head.after_click:
             return self._with_label(own, is_known)
-        # Where only clicks can be pending, or only clicks have a value, both must count alike.
+        # If the label is unknown more often among clicks than non-clicks, or the reverse, leaving
+        # those rows out would bias its rate. So non-clicks are reweighted to match.
         sizes = [self.sizes * share for share in (self.clicks, 1 - self.clicks)]
         totals = [max(float(size.sum()), 1e-9) for size in sizes]
         pending, idle = (float(s[is_known].sum()) / t for s, t in zip(sizes, totals, strict=True))

@@ -19,7 +19,7 @@ from tfctr.errors import InputError
 from tfctr.schema import Column
 
 ENDS_LOW = "ends low"
-# Of the vectors in a sample.
+# The most numbers that a sample's vectors may hold together. Wide ones make it smaller.
 _SAMPLED_NUMBERS = 2**25
 
 

@@ -49,7 +49,7 @@ def find_repeats(spool: Spool, columns: Sequence[Column], sample: Block, config:
     copies = np.zeros(len(labels), bool)
     twins = _Twins(hashes, labels)
     if config.impressions:
-        # A cell that comes again with other counts is no copy, and one with the same may be none.
+        # Rows of counts are copies only if their counts are equal too, and even that may be chance.
         by_chance = max(by_chance, twins.pairs / all_pairs)
         hashes += pd.util.hash_array(spool.outcomes.view(np.int64)[:, 0])
         twins = _Twins(hashes, labels)

@@ -28,7 +28,7 @@ class RowStore:
         self, blocks: Iterable[Rows], seed: int, folder: str | None = None, team: Team = ALONE
     ) -> None:
         self._scratch = Scratch(folder)
-        # Each holds, in place of its arrays, where they lie.
+        # Each block holds, in place of its arrays, their places in the scratch file.
         self._blocks: list[Rows] = []
         self._seed, self.team = seed, team
         random, totals = np.random.default_rng(seed), np.zeros(3)

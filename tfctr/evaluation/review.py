@@ -201,7 +201,8 @@ def _stretch_findings(labels: Labels, scores: np.ndarray) -> Iterator[Finding]:
         ratios = inside[0] / expected
         surprise = abs(count_surprise(inside[0], expected, clicks))
     is_odd = (ratios > _ODD_STRETCH) | (ratios < 1 / _ODD_STRETCH)
-    # The rest must be no smaller, or its own noise would count against the stretch.
+    # A stretch is compared with the other rows, so those must be at least as many, or their noise
+    # would count against it.
     is_odd &= (surprise > _BEYOND_CHANCE + 1) & (inside[2] <= 1.1 * outside[2])
     if is_odd.any():
         worst = np.argmax(np.where(is_odd, surprise, 0))

@@ -8,6 +8,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfctr.columns import names
+from tfctr.dataset.blocks import some_of
 from tfctr.errors import InputError
 from tfctr.features.field import Draft
 from tfctr.features.keys import as_tensor, id_keys
@@ -84,8 +85,7 @@ def _likeliest[Option: "HistoryField"](
 ) -> Option | None:
     """The pairing under which the tokens are most like the other column's ids, if any is sound."""
     sample = draft.sample
-    lists = sample.values[column.name]
-    some = as_tensor(lists[:: len(lists) // _SAMPLED_LISTS + 1])
+    some = as_tensor(some_of(sample.values[column.name], _SAMPLED_LISTS))
     tokens: dict[tuple[bool, bool], pd.Series] = {}
     likeness = {}
     for field in options:

@@ -10,7 +10,8 @@ from tfctr.columns.vectors import unpacked
 from tfctr.dataset.blocks import Values
 from tfctr.schema import Column
 
-# Halves, thirds and short decimals all lie far from the golden section of a rounding step.
+# Where in a rounding step values round up. No half, third or short decimal lies near that point, so
+# a parser's error can't move one across it.
 _ROUND_UP_WITHIN = (3 - 5**0.5) / 2
 
 

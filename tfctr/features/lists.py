@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tfctr.dataset.blocks import Values
+from tfctr.dataset.blocks import Values, some_of
 from tfctr.features.field import Draft, Encoded, Tally
 from tfctr.features.ids import ColumnOfIds
 from tfctr.features.keys import as_tensor, id_keys
@@ -106,8 +106,7 @@ class ListField(TokenField, frozen=True, kw_only=True, tag="list"):
 
     def _usual_value(self, draft: Draft) -> float:
         column = next(column for column in draft.columns if column.name == self.sources[-1])
-        lists = draft.sample.values[column.name]
-        some = as_tensor(lists[:: len(lists) // _SAMPLED_LISTS + 1])
+        some = as_tensor(some_of(draft.sample.values[column.name], _SAMPLED_LISTS))
         text = split_lists(some, column, self.width).items[:-1]
         values = abs(
             np.array(ids_and_values(text)[1] if _has_values(column) else plain_values(text))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tfctr.features.fitted import Features
     from tfctr.features.graph import Request
 
-# The least count, or place from 1, of each row. No match is 0.
+# The smallest count, or position from 1, that each row of the table stands for. 0 is no match.
 _STARTS = np.array([0, 1, 2, 3, 5, 9, 17], np.int32)
 _FAR = 2**20
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.columns.vectors import unpacked
+from tfctr.dataset.blocks import some_of
 from tfctr.features.field import Draft, Encoded, Field
 from tfctr.features.numbers import MAX_SCORE
 
@@ -29,8 +30,8 @@ class VectorField(Field, frozen=True, kw_only=True, tag="vector"):
     @classmethod
     def fit(cls, draft: Draft) -> Iterator[Self]:
         for column in draft.columns_of("vector"):
-            values = draft.sample.values[column.name]
-            some = unpacked(values[:: len(values) // _SAMPLED_VECTORS + 1], column.width)
+            values = some_of(draft.sample.values[column.name], _SAMPLED_VECTORS)
+            some = unpacked(values, column.width)
             known = np.ma.masked_invalid(some.astype(np.float64))
             centers, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
             # A number that barely varied must not be blown up when it does.

@@ -18,7 +18,7 @@ def to_cells(column: Any) -> Cells:
     if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
         array = array.dictionary_decode()
     if pa.types.is_float16(array.type):
-        # pyarrow 21 can't find the distinct values of these.
+        # Arrow has few kernels for these.
         array = array.cast(pa.float32())
     if not pa.types.is_dictionary(array.type):
         if not (pa.types.is_primitive(array.type) or pa.types.is_string(array.type)):

@@ -95,7 +95,7 @@ class BayesianEmbedding(FieldEmbedding):
         means = sparse.take(self.table.value, reads.distinct)
         divergences = tf.reduce_sum(tf.square(means), 1, keepdims=True)
         divergences += (1 / precisions + tf.math.log(precisions) - 1) @ np.array([dims], "f4").T
-        # Over an epoch, each row's shares add up to 1.
+        # Each use of a table row pays 1 / its count, so an epoch pays for each row once.
         total = tf.reduce_sum(here / counts * divergences) / 2
         self.add_loss(self.shrinkage * total / tf.cast(batch, tf.float32))
 

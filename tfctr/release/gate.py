@@ -162,7 +162,8 @@ def _new_rows(candidate: TrainedModel, evidence: Evidence, published: TrainedMod
             hashes_of(own, record.inputs.columns) for own in (rows, record.held_out)
         )
         known = record.seen.holds(hashes) | np.isin(hashes, held_out)
-        # A file that grows has new bytes each day. Fewer rows than these are the filter's mistakes.
+        # A file that grows has a new digest each day, so rows are recognised one by one. If hardly
+        # any are, those are only the filter's false matches.
         is_new &= ~known | (known.mean() < record.seen.mistaken_share + 0.05)
     return rows.where(is_new)
 

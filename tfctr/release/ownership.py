@@ -43,7 +43,7 @@ def is_run(folder: Path, last_run: int) -> bool:
 
 
 def _holds_state(folder: Path) -> bool:
-    # Any one of these names could be a user's too.
+    # A user's folder may hold a file of any one of these names, so one alone proves nothing.
     return sum((folder / name).exists() for name in _STATE_FILES) > 1
 
 

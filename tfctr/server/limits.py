@@ -7,7 +7,7 @@ from tfctr.client.protocol import ServingError
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_INPUT_VALUES = 100_000
-# Of float32, in which vectors come.
+# The same limit for float32 inputs, which are vectors.
 MAX_VECTOR_VALUES = 2**21
 MAX_CELL_BYTES = 2**20
 # A TensorProto may give fewer values than its shape needs; the last one then fills the rest.

@@ -40,7 +40,7 @@ def _list_slices(inputs: Inputs, lists: list[str]) -> Iterator[Inputs]:
     rows = _row_count(inputs)
     sizes = {name: _sizes(name, inputs[name]) for name in lists}
     own = sum((size for size in sizes.values() if len(size) == rows), np.zeros(rows, int))
-    # Runs part wherever the rows or the bytes so far pass another multiple of their limit.
+    # A new slice starts wherever the rows or the bytes so far pass another multiple of their limit.
     runs = np.arange(rows) // _ROWS + np.cumsum(own) // MAX_CELL_BYTES
     for chosen in np.split(np.arange(rows), np.flatnonzero(np.diff(runs)) + 1):
         yield {

@@ -28,9 +28,12 @@ def continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
     added, ignored = set(map(fold, given.add)), set(map(fold, given.ignore))
     for name in _FIXED_FOR_A_MODEL:
         old, new = getattr(stored, name), getattr(config, name)
-        # The kind of a column that is being added may be declared.
-        is_of_added = name in _KINDS and new and not _without(new, added)
-        if str(new).casefold() != str(old).casefold() and not is_of_added:
+        if name in _KINDS:
+            # Kinds may be given again, and a column that is being added may be given one.
+            is_kept = _entries(_without(new, added | ignored)) <= _entries(old)
+        else:
+            is_kept = str(new).casefold() == str(old).casefold()
+        if not is_kept:
             raise InputError(
                 f"A warm start keeps the model's {name}, {old!r}, so it can't be {new!r}. "
                 "Leave that setting out, or train afresh."
@@ -48,8 +51,9 @@ def continued_settings(earlier: Record, settings: Mapping[str, Any]) -> Config:
     _check_inputs(earlier, added, ignored)
     kept = {name: getattr(stored, name) for name in _FIXED_FOR_A_MODEL}
     for name in _KINDS:
-        old, new = _without(kept[name], ignored | added), getattr(given, name)
-        kept[name] = _without(old | new if isinstance(old, dict) else [*old, *new], ignored)
+        old = _without(kept[name], ignored)
+        new = _without(getattr(given, name), ignored | set(map(fold, old)))
+        kept[name] = old | new if isinstance(old, dict) else old + new
     for name in "cross", "rates":
         parts = ignored | {f"{column}." for column in ignored}
         kept[name] = [
@@ -73,6 +77,10 @@ def _check_inputs(earlier: Record, added: set[str], ignored: set[str]) -> None:
         )
     if not used - ignored:
         raise InputError("--ignore names every input of the model. Keep one, or train afresh.")
+
+
+def _entries(names: Collection[str]) -> set[str]:
+    return set(map(fold, map(str, names.items() if isinstance(names, dict) else names)))
 
 
 def _without(names: Collection[str], folded: set[str]) -> Any:

@@ -41,7 +41,8 @@ def finish(
     unseen = {
         name: labels.mean(own) for name, own in features.unseen(log.valid, rows.valid).items()
     }
-    # Were sampled-out non-clicks left for the gate, its rows would hold too few clicks.
+    # Non-clicks that sampling kept from training count as learned too. Otherwise the gate would
+    # take only them for new rows, and see too few clicks.
     thinned = [hashes_of(block, log.columns) for block in log.thinned()]
     seen = census.seen.including(
         log.team.joined(np.concatenate([np.zeros(0, np.uint64), *thinned]))

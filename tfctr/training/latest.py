@@ -34,7 +34,7 @@ def learn_latest(phase: Phase, rows: EncodedLog, recipe: Recipe, trainer: Traine
         return
     trainer.progress.say(f"Learning the {len(latest):,} latest rows")
     count_rows(phase.model, [latest])
-    # As many earlier rows keep the model from taking the last hours for the whole day.
+    # Mixing in as many earlier rows keeps the model from taking the last hours for the whole day.
     earlier = rows.train.sample(recipe.epochs, len(latest))
     thinned = latest.labels.with_non_clicks_times(recipe.negative_rate)
     mixed = RowStore(

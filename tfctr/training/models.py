@@ -97,7 +97,8 @@ def train_phases(
         )
     if not keeps_fm:
         _pretrain(fnns, store, recipe, trainer)
-    # With further labels, the FM's cost is no measure for the FNN's.
+    # The FM learned only the first label, so with several its cost can't be compared with the
+    # FNN's.
     start = first.best if keeps_fm and len(heads) == 1 else None
     return [first, train("fnn", fnns, recipe, biases, start=start)]
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from tfctr.dataset.blocks import determines
 from tfctr.dataset.labels import Labels
 from tfctr.features.clicks import RATE_BUCKETS, rate_buckets
 from tfctr.metrics import logit, sigmoid
@@ -32,8 +33,9 @@ def useful_pairs(
 
     def buckets(first: str, second: str) -> np.ndarray | None:
         pairs, distinct = pd.factorize(codes[first] * sizes[second] + codes[second])
-        # An ad and its campaign are no more than the ad.
-        if len(distinct) < 1.05 * sizes[first]:
+        # Where one field determines the other, as an ad does its campaign, the pair says nothing
+        # new.
+        if determines(len(distinct), sizes[first]):
             return None
         learned, judged = np.split(pairs, [len(train)])
         shown, clicked = (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfctr.dataset.blocks import Block
+from tfctr.dataset.blocks import Block, determines
 from tfctr.dataset.clicklog import ClickLog
 from tfctr.dataset.split import DAY
 from tfctr.features import fitting
@@ -36,7 +36,7 @@ def plan(log: ClickLog) -> Recipe:
 def _for_its_time(log: ClickLog) -> dict[str, Any]:
     sample, clock = log.sample, log.inputs.clock
     if not log.timeline:
-        # Where the same days validate, what was special about each can be learned.
+        # The validation rows are from the training days, so each date can have a row of its own.
         days = np.unique(sample.numbers(clock.name) // DAY) if clock else np.zeros(0)
         return {"day_field": True} if len(days) > 2 else {}
     ids = Draft(log.inputs, sample, recipe_for(log.config, log.train_rows)).id_columns
@@ -45,9 +45,9 @@ def _for_its_time(log: ClickLog) -> dict[str, Any]:
 
     def follows_from(name: str, other: str) -> bool:
         pairs = sample.codes[name].astype(np.int64) * sizes[other] + sample.codes[other]
-        return len(pd.unique(pairs)) < 1.05 * sizes[other] < len(sample) / 2
+        return determines(len(pd.unique(pairs)), sizes[other]) and 2.1 * sizes[other] < len(sample)
 
-    # An ad's campaign says less that is new than the user does.
+    # Columns that another determines, as an ad does its campaign, come last.
     leading: list[str] = []
     for name in varied:
         if len(leading) < _PAST_RATES and not any(follows_from(name, own) for own in leading):

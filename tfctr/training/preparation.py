@@ -139,7 +139,8 @@ class Preparation:
         may_mute = {*features.statistic_names} - {name for pair in recipe.cross for name in pair}
         muted = is_first and newcomers.mute_short_lived(features.encode(log.sample), may_mute)
         if muted and log.sample.labels.take(_later(log.sample.labels, timeline)).has_enough_clicks:
-            # With so many new ids, the first period's lack of a past is like no later one's.
+            # Where ids are short-lived, the statistics carry the model. The first period has none
+            # yet, so it is not trained on.
             blocks = (block.take(_later(block.labels, timeline)) for block in blocks)
         else:
             newcomers.hides_clocks = is_first and timeline.length < recipe.refresh_seconds

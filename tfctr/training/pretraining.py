@@ -16,7 +16,8 @@ from tfctr.models import FNN, SNN
 from tfctr.optimizers import LazyAdam
 
 PRETRAINED_ROWS = 65_536
-_BATCH, _STEPS, _RATE = 128, 1500, 0.003
+_BATCH, _RATE = 128, 0.003
+_MOST_STEPS, _MOST_EPOCHS = 1500, 20
 _DECAY = 2e-4
 _KEPT_FROM_NOISE = 0.7
 _SMALLEST_SPREAD = 0.02
@@ -100,7 +101,7 @@ class _Layer:
 
     def train(self, sample: Sampler, rows: int) -> float:
         """Returns the mean squared error of the last steps' reconstructions."""
-        optimizer = LazyAdam(_RATE)
+        optimizer, count = LazyAdam(_RATE), min(_MOST_EPOCHS * rows // _BATCH + 1, _MOST_STEPS)
         optimizer.build(self._weights)
 
         def step(index: tf.Tensor, mean: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -113,9 +114,7 @@ class _Layer:
 
         @tf.function(autograph=False)
         def steps() -> tf.Tensor:
-            return tf.while_loop(lambda at, _: at < _STEPS, step, (0, 0.0), parallel_iterations=1)[
-                1
-            ]
+            return tf.while_loop(lambda at, _: at < count, step, (0, 0.0), parallel_iterations=1)[1]
 
         return float(steps())
 

@@ -22,7 +22,7 @@ from tfctr.training.own_model import is_built_in, is_mixed
 # A model's inputs, and the arrays of their `Labels`.
 Batches = tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]
 
-# A slot's bias must settle before the features that go with the slot take its credit.
+# Position biases learn quickly. Otherwise the features that go with a slot would take its credit.
 _POSITION_RATE = 0.02
 # Lifts gradients into float16's range. Keras' own scaler would read the whole table at each step.
 _FLOAT16_SCALE = 1024.0

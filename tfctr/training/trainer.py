@@ -163,7 +163,8 @@ class _Loop:
         at, model = self._at, self._model
         if start and not at.history:
             at.stopping.judge(0, 0, start["cost"], read(self._stepper.weights))
-            # Under its new penalty it gets worse before it gets better.
+            # Phase 2 has another penalty, and gets worse before it gets better, so it has two more
+            # epochs of patience.
             at.stopping.stale = -2 * self._recipe.validations_per_epoch
             at.history.append(start | {"phase": self._name, "epoch": 0.0, "steps": 0, "seconds": 0})
         model.stop_training = False
