@@ -15,7 +15,7 @@ _SNN = {"embedding_dim": 200, "hidden": (300, 100), "activation": "tanh", "dropo
 _LARGE_LOG = 1_000_000
 # The penalty is added to the mean loss, so the same prior is a smaller l2 on more rows.
 # A network can scale small embeddings up again, so it takes a far stronger one.
-_L2_TIMES_ROWS = {"lr": 1, "fm": 7, "snn": 1, "custom": 0}
+_L2_TIMES_ROWS = {"lr": 1, "fm": 7, "snn": 20, "custom": 0}
 _DEEP_L2_TIMES_ROWS = 700
 _LARGEST_L2 = 0.01
 # Below this click rate, each row says less, and the penalty falls in step.

@@ -156,7 +156,9 @@ class Spool:
     def gather(self, columns: Sequence[Column], mask: np.ndarray, **more: np.ndarray) -> Block:
         """All workers' such rows, in memory."""
         own = [block.take(np.arange(len(block))) for block in self.blocks(columns, mask, **more)]
-        return Block.join([*itertools.chain(*self.team.gather(own))])
+        # Joining drops repeated values, so each worker does its own part of that before it sends.
+        parts = [*itertools.chain(*self.team.gather([Block.join(own)] if own else []))]
+        return Block.join(parts) if len(parts) > 1 else parts[0]
 
     def of_each_row(
         self, function: Callable[[Batch], np.ndarray], mask: np.ndarray | None = None

@@ -40,15 +40,17 @@ class Cluster(Team):
         rest, received = memoryview(pickle.dumps(own)), [bytearray() for _ in range(self.workers)]
         is_over = False
         while not is_over:
-            piece, rest = bytes(rest[:_MESSAGE_BYTES]), rest[_MESSAGE_BYTES:]
-            padded = np.frombuffer(piece + bytes(-len(piece) % 8), np.int64)
+            piece, rest = rest[:_MESSAGE_BYTES], rest[_MESSAGE_BYTES:]
+            words = np.zeros(2 + -(-len(piece) // 8), np.int64)
+            words[:2] = len(piece), len(rest)
+            words[2:].view(np.uint8)[: len(piece)] = piece
             with self.reporting_failures():
-                words = self._exchange(np.concatenate([[len(piece), len(rest)], padded])).numpy()
+                words = np.asarray(self._exchange(words))
             is_over = True
             for message in received:
                 size, remaining = words[:2]
                 body, words = np.split(words[2:], [-(-size // 8)])
-                message += body.tobytes()[:size]
+                message += body.view(np.uint8)[:size].data
                 is_over &= not remaining
         return [pickle.loads(message) for message in received]
 
