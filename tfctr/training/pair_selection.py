@@ -1,7 +1,7 @@
 """Finds the pairs of fields whose click rates explain what the fields can't, each on its own."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,13 @@ _STEP = 0.5
 
 
 def useful_pairs(
-    keys: Mapping[str, np.ndarray], train: Labels, valid: Labels, most: int
+    keys: Mapping[str, np.ndarray], names: Sequence[str], train: Labels, valid: Labels, most: int
 ) -> list[tuple[str, str]]:
     """Boosts an additive model's predictions with one pair's rate buckets at a time.
 
     Args:
         keys: Each field's key in each training row, and then in each validation row.
+        names: The fields that may be paired. The additive model has the others too.
     """
     codes = {name: pd.factorize(own)[0] for name, own in keys.items()}
     sizes = {name: int(own.max()) + 1 for name, own in codes.items()}
@@ -44,7 +45,7 @@ def useful_pairs(
         )
         return rate_buckets(shown, clicked, float(logit(train.rate)))
 
-    fields = sorted(sizes, key=lambda name: (-sizes[name], name))[:_MOST_FIELDS]
+    fields = sorted(names, key=lambda name: (-sizes[name], name))[:_MOST_FIELDS]
     pairs = itertools.combinations(fields, 2)
     candidates = {pair: own for pair in pairs if (own := buckets(*pair)) is not None}
     chosen: list[tuple[str, str]] = []

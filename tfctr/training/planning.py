@@ -56,13 +56,7 @@ def _for_its_time(log: ClickLog) -> dict[str, Any]:
 
 
 def _pairs(log: ClickLog, draft: Features) -> list[tuple[str, str]]:
-    # A network joins quantities better by itself, and their buckets' noisy rates would distract it.
-    quantities = {column.name for column in draft.columns if column.kind == "numeric"}
-    fields = [
-        field
-        for field in draft.fields
-        if field.is_joinable and not (field.reads_numbers and field.sources[0] in quantities)
-    ]
+    fields = [field for field in draft.fields if field.is_joinable]
     valid = log.valid.take(np.arange(0, len(log.valid), -(-len(log.valid) // _JUDGED_ROWS)))
     if len(fields) < 2 or not valid.labels.has_enough_clicks:
         return []
@@ -74,4 +68,7 @@ def _pairs(log: ClickLog, draft: Features) -> list[tuple[str, str]]:
     both = zip(fields, keys(log.sample), keys(valid), strict=True)
     joined = {field.name: np.concatenate(own) for field, *own in both}
     most = _PAST_RATES if log.timeline else _PAIRS
-    return useful_pairs(joined, log.sample.labels, valid.labels, most)
+    # A network joins quantities better by itself, and their buckets' noisy rates would distract it.
+    numeric = {column.name for column in draft.columns if column.kind == "numeric"}
+    names = [f.name for f in fields if not (f.reads_numbers and f.sources[0] in numeric)]
+    return useful_pairs(joined, names, log.sample.labels, valid.labels, most)
