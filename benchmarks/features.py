@@ -50,6 +50,8 @@ def timings(work: Path, rows: int) -> Iterator[tuple[str, float]]:
     yield timed("predict: DataFrame", run.predict, log)
     for path in written(log, work):
         yield timed(f"predict: {path.name}", run.predict, path)
+    yield timed("explain: 1 row", run.explain, log[:1])
+    yield timed("explain: 5,000 rows", run.explain, log[:5000])
     yield timed("evaluate by slice", run.evaluate, log, by="site")
     yield timed("report", run.report, work / "report.html")
     yield timed("export", run.export, work / "model")

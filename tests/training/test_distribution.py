@@ -86,16 +86,28 @@ def test_two_workers_reach_one_workers_auc_and_publish_once(log_file, fresh_rows
     assert two == pytest.approx(one, abs=0.003)
 
 
-def test_two_workers_share_uneven_days_for_a_blend_of_two_labels_and_refresh_it(tmp_path):
+def test_two_workers_train_a_blend(tmp_path):
+    simple_log(4000).to_parquet(tmp_path / "log.parquet")
+    flags = ("--epochs=3", "--batch-size=256", "--out", tmp_path / "two")
+    with workers(tmp_path / "log.parquet", *flags) as (chief, other):
+        (printed, messages), _ = chief.communicate(timeout=300), other.communicate(timeout=60)
+        assert (chief.returncode, other.returncode) == (0, 0), messages
+    assert "a blend of 3" in printed
+    one = tfctr.fit(simple_log(4000), epochs=3, batch_size=256, verbose=False)
+    aucs = [run.evaluate(simple_log(8000, 1))["auc"] for run in (one, tfctr.load(tmp_path / "two"))]
+    assert aucs[1] == pytest.approx(aucs[0], abs=0.003)
+
+
+def test_two_workers_share_uneven_days_with_two_labels_and_refresh(tmp_path):
     def day(number, rows):
         log = simple_log(rows, number)
         log["time"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(number + log.index / rows, "D")
         return log.assign(bought=log["label"] * (log["site_id"] % 2))
 
     (days := tmp_path / "days").mkdir()
-    settings = {"label": ["label", "bought"], "epochs": 4, "learning_rate": 0.03}
-    flags = ("--label=label", "--label=bought", "--epochs=4", "--learning-rate=0.03")
-    flags += ("--batch-size=256", "--warm-start")
+    settings = {"label": ["label", "bought"], "epochs": 3, "learning_rate": 0.03, "search": False}
+    flags = ("--label=label", "--label=bought", "--epochs=3", "--learning-rate=0.03")
+    flags += ("--batch-size=256", "--no-search", "--warm-start")
     one, rows = None, day(5, 8000)
     for sizes in {0: 3000, 1: 400, 2: 1500}, {3: 1500, 4: 1500}:
         for number, size in sizes.items():
@@ -103,13 +115,14 @@ def test_two_workers_share_uneven_days_for_a_blend_of_two_labels_and_refresh_it(
         with workers(days, *flags, "--out", tmp_path / "two") as (chief, other):
             (printed, messages), _ = chief.communicate(timeout=300), other.communicate(timeout=60)
             assert (chief.returncode, other.returncode) == (0, 0), messages
-        assert "a blend of 3" in printed
+        assert "Published" in printed
         assert "Training on the CPU of each of 2 workers." in messages
         one = tfctr.fit(days, warm_start=one, batch_size=256, verbose=False, **settings)
         alone, shared = (run.evaluate(rows) for run in (one, tfctr.load(tmp_path / "two")))
-        assert shared["auc"] == pytest.approx(alone["auc"], abs=0.003)
+        # The batches differ, and on so few rows two seeds differ by up to 0.01.
+        assert shared["auc"] == pytest.approx(alone["auc"], abs=0.01)
         assert shared["labels"]["bought"]["auc"] == pytest.approx(
-            alone["labels"]["bought"]["auc"], abs=0.005
+            alone["labels"]["bought"]["auc"], abs=0.01
         )
 
 

@@ -63,8 +63,8 @@ def refuse_giveaways(log: Log, summaries: Mapping[str, ColumnSummary], config: C
             f"{log.name}: {'column' if one else 'columns'} {', '.join(map(repr, names))} "
             f"{'gives' if one else 'give'} the label away: some values occur only with a click, so "
             "they are probably recorded after it, and unknown when an ad is chosen. Add "
-            f"--ignore {shlex.quote(','.join(names))}, or keep a column with --categorical, "
-            "--numeric, --multi or --time."
+            f"--ignore {shlex.quote(','.join(names))}, predict one too with another --label, or "
+            "keep it as an input with --categorical, --numeric, --multi or --time."
         )
 
 

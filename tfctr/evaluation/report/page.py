@@ -24,7 +24,8 @@ p { margin: .4em 0 } .concern { color: #b42318 }
 table { border: 0; border-collapse: collapse; font-variant-numeric: tabular-nums }
 tbody th { font-weight: normal }
 th, td { padding: .2em 1.4em .2em 0; text-align: left; border: 0; border-bottom: 1px solid #e3e6ea }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(340px, 1fr)); gap: 1em }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(340px, 1fr)); gap: 1em;
+          margin-top: 1em }
 figure { margin: 0 } figcaption { font-weight: 600 } img { width: 100% }
 </style>"""
 
