@@ -89,7 +89,7 @@ def site(tmp_path):
 @pytest.mark.parametrize(
     "name", ["a.csv", "a.csv.gz", "a.zip", "a.parquet", "a.jsonl", "a.tfrecord"]
 )
-def test_an_object_reads_as_the_file_does(name, bucket, tmp_path):
+def test_an_object_and_its_signed_url_read_as_the_file_does(name, bucket, tmp_path):
     path = tmp_path / name
     if name.endswith("parquet"):
         LOG.to_parquet(path, row_group_size=700)
@@ -105,6 +105,7 @@ def test_an_object_reads_as_the_file_does(name, bucket, tmp_path):
         LOG.to_csv(path, index=False)
     bucket.put(str(path), f"logs/formats/{name}")
     pd.testing.assert_frame_equal(read := cells(f"s3://logs/formats/{name}"), cells(path))
+    pd.testing.assert_frame_equal(cells(bucket.url(f"logs/formats/{name}")), read)
     assert read["site_id"].astype(int).tolist() == LOG["site_id"].tolist()
 
 

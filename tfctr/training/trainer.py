@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from tensorflow.python.eager import context
 
 from tfctr.allocator import release_freed_memory
 from tfctr.config import Config
@@ -76,6 +77,9 @@ class Trainer:
         cluster = cluster or default_cluster()
         cluster.require_same(identity, "data, settings or published model")
         progress.say(cluster.describe())
+        if cluster.replicas == 1:
+            # TensorFlow's cache of kernels would otherwise grow with each fit in a process.
+            context.context().clear_kernel_cache()
         is_chief = not cluster.worker
         checkpoints = Checkpoints(checkpoint, identity, config.checkpoint_seconds, is_chief)
         if checkpoints.discarded:
